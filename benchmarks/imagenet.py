@@ -1,0 +1,79 @@
+"""Images a second on the ImageNet training recipe, beside DALI, PyTorch's DataLoader and Ray Data."""
+
+import argparse
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import recipes
+from measure import compare, report_rate, start_ray
+
+
+def by_run(pipe: Any) -> Iterator[int]:
+    while True:
+        yield len(pipe.run()[0])
+
+
+def by_epochs(iterator: Any) -> Iterator[int]:
+    return (len(images) for epoch in iterator.epochs() for images, _ in epoch)
+
+
+def batches(name: str, root: str, batch_size: int, gpu: bool) -> Iterator[int]:
+    """A generator, so that importing the library counts towards its first batch."""
+    if name == "torch":
+        yield from recipes.data_loader(root, batch_size, gpu)
+    elif name == "ray-data":
+        yield from recipes.ray_data(root, batch_size, gpu)
+    elif name == "dali":
+        from nvidia import dali
+
+        yield from by_run(recipes.pipeline(dali, root, batch_size, gpu))
+    else:
+        import raypipe
+
+        executor = name.partition("-")[0]
+        pipe = recipes.pipeline(raypipe, root, batch_size, gpu, name == "local-crop-later", executor=executor)
+        yield from by_epochs(pipe.shards(1)[0]) if name.endswith("-shard") else by_run(pipe)
+
+
+def in_a_pinned_actor(options: argparse.Namespace) -> None:
+    import ray
+
+    def job() -> str:
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            report_rate(batches("local", options.root, options.batch, True), options.seconds)
+        return output.getvalue()
+
+    actor = ray.remote(num_gpus=1)(type("Pinned", (), {"run": staticmethod(job)})).remote()
+    print(ray.get(actor.run.remote()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", help="a folder of JPEGs for each class")
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--seconds", type=float, default=6)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="CONTENDER")
+    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not options.contender:
+        ours = ["local", "local-shard", "local-crop-later", "ray", "ray-shard", *["pinned-actor"] * options.gpu]
+        compare(
+            f"Batches of {options.batch}",
+            options.only or [*ours, "dali", "torch", "ray-data"],
+            options.rounds,
+        )
+        return
+    if options.contender in ("ray", "ray-shard", "ray-data", "pinned-actor"):
+        start_ray()
+    if options.contender == "pinned-actor":
+        in_a_pinned_actor(options)
+    else:
+        report_rate(batches(options.contender, options.root, options.batch, options.gpu), options.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from raypipe.cli.main import main
+
+raise SystemExit(main())

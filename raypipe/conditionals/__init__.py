@@ -1,0 +1,1 @@
+"""`if` on per-sample nodes. `rewrite` changes a function's syntax tree to call `branching`."""

@@ -1,0 +1,1 @@
+"""Where stages run: on threads in this process, or on Ray actors."""

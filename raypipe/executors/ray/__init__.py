@@ -1,0 +1,1 @@
+"""The Ray executor. It is the only engine code that imports Ray, and is itself imported only when used."""

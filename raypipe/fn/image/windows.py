@@ -1,0 +1,128 @@
+"""The arguments that choose a crop, for every operator that takes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raypipe.batch.column import Ints
+from raypipe.fn.image.arguments import Numbers, given, side_by_side
+from raypipe.fn.image.base import ImageOperator
+from raypipe.fn.image.bounds import OutOfBounds, require_inside, trim
+from raypipe.fn.image.limits import require_size
+from raypipe.fn.image.view import Canvas, View
+from raypipe.graph.call import Call
+from raypipe.graph.node import DataNode
+from raypipe.graph.operator import RandomOperator, operator
+from raypipe.jit import kernel
+from raypipe.kernels.borders import Border
+from raypipe.kernels.simd import nearest
+
+
+@kernel
+def _slide(whole: Ints, asked: Any, position: Any, rounds: bool) -> tuple[Ints, Ints, Any]:
+    corner, size, valid = np.zeros(whole.shape, np.int64), whole.copy(), np.ones(len(whole), np.bool_)
+    for row, axis in np.ndindex(whole.shape):
+        if asked[row, axis] >= 1:
+            size[row, axis] = asked[row, axis]
+        valid[row] &= 0 <= position[row, axis] <= 1
+        if valid[row]:
+            exact = np.float64(position[row, axis]) * (whole[row, axis] - size[row, axis])
+            corner[row, axis] = nearest(exact) if rounds else int(exact)
+    return corner, size, valid
+
+
+@operator()
+class FixedWindow(ImageOperator):
+    crop: Numbers | DataNode | None = None
+    crop_d: float | DataNode = 0.0
+    crop_h: float | DataNode = 0.0
+    crop_w: float | DataNode = 0.0
+    crop_pos_x: float | DataNode = 0.5
+    crop_pos_y: float | DataNode = 0.5
+    crop_pos_z: float | DataNode = 0.5
+    rounding: str = "round"
+
+    def check(self) -> None:
+        super().check()
+        if self.crop is not None and any(map(given, (self.crop_d, self.crop_h, self.crop_w))):
+            self.fail("give either `crop`, or `crop_h` and `crop_w`.")
+        if not isinstance(self.crop, DataNode | None) and np.size(self.crop) not in (2, 3):
+            self.fail(f"`crop` is (height, width) or (depth, height, width), not {self.crop}.")
+        if self.rounding not in ("round", "truncate"):
+            self.fail(f"`rounding` is 'round' or 'truncate', not {self.rounding!r}.")
+
+    def window(self, view: View, call: Call) -> tuple[Ints, Ints]:
+        """Each sample's corner and size, which may reach outside the image."""
+        if self.crop is None:
+            asked = side_by_side(call, ("crop_d", "crop_h", "crop_w"), np.float32)
+        else:
+            asked, values = np.zeros((len(call), 3), np.float32), call.vectors("crop", np.float32)
+            if values.shape[1] not in (2, 3):
+                raise ValueError(f"`crop` takes 2 or 3 values for each sample, not {values.shape[1]}")
+            asked[:, -values.shape[1] :] = values
+        require_size(call, asked)
+        if "D" not in view.layout and any(asked[:, 0].tolist()):
+            raise ValueError(f"the crop has a depth, but the layout {view.layout!r} has none")
+        position = side_by_side(call, ("crop_pos_z", "crop_pos_y", "crop_pos_x"), np.float32)
+        corner, size, valid = _slide(view.size, asked, position, self.rounding == "round")
+        call.require(valid, lambda row: f"crop positions are from 0 to 1, not {position[row, view.spatial].tolist()}.")
+        return corner, size
+
+    def crop_inside(self, view: View, call: Call) -> None:
+        corner, size = self.window(view, call)
+        require_inside(call, *(box[:, view.spatial] for box in (corner, size, view.size)))
+        view.crop(corner, size)
+
+
+@operator()
+class PaddedWindow(OutOfBounds, FixedWindow):
+    def change(self, view: View, call: Call) -> None:
+        if self.out_of_bounds_policy == "error":
+            self.crop_inside(view, call)
+            return
+        corner, size = self.window(view, call)
+        inside, kept = trim(corner, size, view.size)
+        view.crop(inside, kept)
+        if self.border == Border.CONSTANT:
+            fill = np.asarray(self.fill_values, np.float64).ravel()
+            if len(fill) > 1 and (view.channels > len(fill)).any():
+                raise ValueError(f"`fill_values` has {len(fill)} values for {view.channels.max()} channels")
+            view.canvas = Canvas(inside - corner, size, fill if "C" in view.layout else fill[:1])
+
+
+@operator()
+class RandomWindow(RandomOperator):
+    random_area: Numbers = (0.08, 1.0)
+    random_aspect_ratio: Numbers = (0.75, 1.333333)
+    num_attempts: int = 10
+
+    def check(self) -> None:
+        super().check()
+        for name in ("random_area", "random_aspect_ratio"):
+            bounds: Sequence[float] = np.ravel(getattr(self, name)).tolist()
+            if len(bounds) not in (1, 2) or not 0 <= bounds[0] <= bounds[-1] or not bounds[-1]:
+                self.fail(f"`{name}` is a range (low, high) of positive numbers, not {getattr(self, name)}.")
+        if self.num_attempts < 1:
+            self.fail(f"`num_attempts` must be at least 1, not {self.num_attempts}.")
+
+    def random_window(self, view: View, call: Call) -> tuple[Ints, Ints]:
+        """The corner and size, as height and width, of the first attempt that fits."""
+        whole = view.size[:, 1:]
+        call.require((whole > 0).all(1), lambda row: "the image is empty.")
+        smallest, largest = np.resize(self.random_area, 2)
+        narrowest, widest = np.maximum(np.resize(self.random_aspect_ratio, 2), 1e-9)
+        draws = call.uniform(2 + 2 * self.num_attempts).reshape(len(call), -1, 2)
+        area = (smallest + draws[:, 1:, 0] * (largest - smallest)) * whole.prod(1)[:, None]
+        ratio = narrowest * (widest / narrowest) ** draws[:, 1:, 1]
+        heights, widths = (np.maximum(np.rint(np.sqrt(square)), 1) for square in (area / ratio, area * ratio))
+        fits = (heights <= whole[:, :1]) & (widths <= whole[:, 1:])
+        fits &= (widths >= np.floor(narrowest * heights)) & (widths <= np.ceil(widest * heights))
+        chosen = np.arange(len(call)), fits.argmax(1)
+        size = np.column_stack([heights[chosen], widths[chosen]])
+        if not fits[chosen].all():  # then the largest window of an allowed shape and area
+            most = np.minimum(whole, whole[:, ::-1] * np.array([1 / narrowest, widest]))
+            most *= np.minimum(1, np.sqrt(largest * whole.prod(1) / most.prod(1)))[:, None]
+            size = np.where(fits[chosen][:, None], size, np.maximum(np.floor(most), 1))
+        size = size.astype(np.int64)
+        return (draws[:, 0] * (whole - size + 1)).astype(np.int64), size

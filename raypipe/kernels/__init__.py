@@ -1,0 +1,1 @@
+"""The hot loops: Numba for the CPU, CUDA for the GPU."""

@@ -1,0 +1,1 @@
+"""Running stages. Threads and actors use the same code."""

@@ -131,3 +131,17 @@ def mixed_types(x):
 def test_mistakes_are_explained(function, error, message):
     with pytest.raises(error, match=message):
         traced(function)
+
+
+def test_operators_fuse_inside_a_branch(photos):
+    @pipeline_def(batch_size=6, seed=0, executor="local", enable_conditionals=True)
+    def define():
+        files, labels = fn.readers.file(file_root=photos, random_shuffle=True)
+        if labels:
+            images = fn.flip(fn.resize(fn.decoders.image(files), size=[9, 9]), horizontal=fn.random.coin_flip())
+        else:
+            images = fn.crop(fn.decoders.image(files), crop=[9, 9])
+        return images
+
+    assert define().explain().count("(fused)") == 2
+    assert stream_bytes(define()) == stream_bytes(define(fuse=False))

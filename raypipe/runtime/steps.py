@@ -18,12 +18,13 @@ def run_step(chain: Sequence[Operator], envelope: Envelope, replica: Replica) ->
         chosen, columns = np.arange(count), envelope.columns
         if last.guard is not None:
             chosen = np.flatnonzero(columns[last.guard.key].dense())
-            columns = {node.key: columns[node.key].take(chosen) for member in chain for node in member.edges()}
+            needed = {node.key for member in chain for node in member.edges()} & columns.keys()  # not fused results
+            columns = {key: columns[key].take(chosen) for key in needed}
         rows = envelope.rows if last.guard is None else envelope.rows[chosen]
         call = Call(replica, envelope.ticket, rows, columns, chain, last)
         outputs = _attempt(call)
-        if call.sample_names is not None:
-            envelope.columns.setdefault(NAMES, call.sample_names)
+        if (names := call.sample_names) is not None:
+            envelope.columns.setdefault(NAMES, names if len(chosen) == count else names.spread(chosen, count))
         if call.kept is not None:
             envelope.keep(np.arange(call.kept))
             envelope.ended = not call.kept

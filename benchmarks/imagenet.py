@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,9 +33,14 @@ def batches(name: str, root: str, batch_size: int, gpu: bool) -> Iterator[int]:
     else:
         import raypipe
 
-        executor = name.partition("-")[0]
-        pipe = recipes.pipeline(raypipe, root, batch_size, gpu, name == "local-crop-later", executor=executor)
-        yield from by_epochs(pipe.shards(1)[0]) if name.endswith("-shard") else by_run(pipe)
+        executor, _, spelling = name.partition("-")
+        pipe = recipes.pipeline(raypipe, root, batch_size, gpu, spelling, executor=executor)
+        if spelling == "loader":
+            from raypipe.plugin.pytorch import TorchLoader
+
+            loader = TorchLoader(pipe)
+            yield from (len(images) for _ in itertools.count() for images, _ in loader)
+        yield from by_epochs(pipe.shards(1)[0]) if spelling == "shard" else by_run(pipe)
 
 
 def in_a_pinned_actor(options: argparse.Namespace) -> None:
@@ -60,14 +66,16 @@ def main() -> None:
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.contender:
-        ours = ["local", "local-shard", "local-crop-later", "ray", "ray-shard", *["pinned-actor"] * options.gpu]
+        spellings = ["", "-shard", "-loader", "-crop-later", "-cached"]
+        ours = [executor + spelling for executor in ("local", "ray") for spelling in spellings]
+        ours += ["pinned-actor"] * options.gpu
         compare(
             f"Batches of {options.batch}",
             options.only or [*ours, "dali", "torch", "ray-data"],
             options.rounds,
         )
         return
-    if options.contender in ("ray", "ray-shard", "ray-data", "pinned-actor"):
+    if options.contender.startswith(("ray", "pinned")):
         start_ray()
     if options.contender == "pinned-actor":
         in_a_pinned_actor(options)

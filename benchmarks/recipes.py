@@ -15,18 +15,17 @@ CORES = len(os.sched_getaffinity(0))
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
 
-def pipeline(
-    library: ModuleType, root: str, batch_size: int, gpu: bool, crop_later: bool = False, **settings: Any
-) -> Any:
-    """One definition serves raypipe and DALI."""
+def pipeline(library: ModuleType, root: str, batch_size: int, gpu: bool, spelling: str = "", **settings: Any) -> Any:
+    """One definition serves raypipe and DALI. `spelling` may be "crop-later" or "cached"."""
     fn, types = library.fn, library.types
 
     @library.pipeline_def(batch_size=batch_size, num_threads=CORES, device_id=0 if gpu else None, seed=1)
     def recipe() -> Any:
         files, labels = fn.readers.file(file_root=root, random_shuffle=True)
         device = "mixed" if gpu else "cpu"
-        if crop_later:
-            images = fn.random_resized_crop(fn.decoders.image(files, device=device), size=[224, 224])
+        if spelling in ("crop-later", "cached"):
+            images = fn.decoders.image(files, device=device)
+            images = fn.random_resized_crop(fn.cache(images) if spelling == "cached" else images, size=[224, 224])
         else:
             images = fn.decoders.image_random_crop(files, device=device)
             images = fn.resize(images, size=[224, 224], interp_type=types.INTERP_TRIANGULAR)

@@ -28,6 +28,10 @@ class Print(Operator):
     def has_side_effects(self) -> bool:
         return True
 
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
+
     def run(self, call: Call) -> Sequence[Column]:
         lines = [f"-----{self.heading}-----", f"size: {len(call)}"]
         if self.shapes_only:

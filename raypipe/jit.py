@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,6 +20,6 @@ def kernel(function: Function) -> Function:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles again for read-only arrays, which Ray hands us; so inputs always go in as such."""
-    view = array.view()
+    view = array.view(np.ndarray)
     view.flags.writeable = False
     return view

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raypipe.plan.explain import describe_step
+from raypipe.plan.explain import step_names
 from raypipe.plan.stages import Stage
-from raypipe.runtime.ledger import WAITING, Account, Place, Totals
+from raypipe.runtime.ledger import WAITING, Account, Totals
 
 _NOTICEABLE_WAIT, _NEARLY_FULL = 0.1, 0.6
 
@@ -60,15 +60,15 @@ class Stats:
         from rich.filesize import decimal
         from rich.table import Column, Table
 
-        numbers = "samples/s", "busy", "waiting", "output", "retries", "bad"
+        numbers = "samples", "samples/s", "busy", "waiting", "output", "retries", "bad"
         table = Table(Column(overflow="fold"), *(Column(name, justify="right") for name in numbers), box=None)
         for stage in self.stages:
             times = (f"{seconds:,.1f} s" for seconds in (stage.busy_seconds, stage.waiting_seconds))
             title = f"stage {stage.name}: {stage.threads} thread(s) in {stage.replicas} process(es)"
-            table.add_row(title, f"{stage.samples_per_second:,.0f}", *times, "", str(stage.retries))
+            table.add_row(title, "", f"{stage.samples_per_second:,.0f}", *times, "", str(stage.retries))
             for step in stage.steps:
                 cells = f"{step.samples_per_second:,.0f}", f"{step.busy_seconds:,.1f} s", "", decimal(step.bytes), ""
-                table.add_row(f"  {step.name}", *cells, str(step.bad_samples))
+                table.add_row(f"  {step.name}", f"{step.samples:,}", *cells, str(step.bad_samples))
         Console(file=(text := io.StringIO()), width=140, markup=False, emoji=False, color_system=None).print(table)
         return "\n".join([*(line.rstrip() for line in text.getvalue().splitlines()), self.advice])
 
@@ -81,7 +81,7 @@ def summarise(stages: Sequence[Stage], accounts: Sequence[Account]) -> Stats:
 
 
 def _stage_stats(stage: Stage, accounts: Sequence[Account]) -> StageStats:
-    places = _names([stage])
+    places = step_names([stage])
     own = [account for account in accounts if not account.totals.keys().isdisjoint(places)]
     steps = []
     for place, name in places.items():
@@ -123,13 +123,9 @@ def _advice(stages: Sequence[StageStats], waiting: float | None) -> str:
     return f"Stage {stage.name!r} is the limit, mostly in {step.name}: {more} would double it."
 
 
-def _names(stages: Sequence[Stage]) -> dict[Place, str]:
-    return {(stage.name, step.chain[-1].serial): describe_step(step) for stage in stages for step in stage.steps}
-
-
 def timeline(stages: Sequence[Stage], accounts: Sequence[Account]) -> Mapping[str, Any]:
     """In the JSON trace format that Perfetto and Chrome read."""
-    names, events = {**_names(stages), WAITING: "waiting for a batch"}, []
+    names, events = {**step_names(stages), WAITING: "waiting for a batch"}, []
     zero = min((span.start for account in accounts for span in account.spans), default=0.0)
     for process, account in enumerate(accounts, 1):
         title = f"{', '.join(dict.fromkeys(stage for stage, _ in account.totals))} ({account.process})"

@@ -81,7 +81,7 @@ def assert_same(actual, expected):
 
 
 def stream_bytes(iterator):
-    return [[[sample.tobytes() for sample in samples(batch)] for batch in step] for step in iterator]
+    return [[[np.asarray(sample).tobytes() for sample in samples(batch)] for batch in step] for step in iterator]
 
 
 @pipeline_def(batch_size=5, seed=3)

@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import json
 import os
@@ -5,7 +6,8 @@ import time
 
 import numpy as np
 import pytest
-from helpers import counting, ids, numbers, stream_bytes
+from helpers import counting, eventually, ids, numbers, stream_bytes
+from ray.util.metrics import Counter
 
 from raypipe import AttrScope, fn, pipeline_def
 from raypipe.runtime.ledger import WAITING, Account, Totals
@@ -79,3 +81,20 @@ def test_advice(model, waited, advice):
         for threads, own in totals
     ]
     assert advice in summarise(pipe._stages, accounts).advice
+
+
+def test_the_totals_reach_rays_metrics(cluster, monkeypatch):
+    sent, increment = collections.Counter(), Counter.inc
+
+    def noting(counter, value, tags):
+        increment(counter, value, tags)
+        sent[counter.info["name"], tags["stage"], tags["operator"]] += value
+
+    monkeypatch.setattr(Counter, "inc", noting)
+    widened = pipeline_def(lambda: fn.crop_mirror_normalize(fn.full(numbers(9), shape=[2, 2, 1])))
+    list((pipe := widened(batch_size=4, executor="ray")).iterator(num_epochs=1))
+    last = pipe.stats().stages[-1].name  # it runs in this process
+    pipe.close()
+    eventually(lambda: sent["raypipe_output_bytes", last, "fn.crop_mirror_normalize"] == 9 * 16)
+    eventually(lambda: sent["raypipe_samples", last, "fn.crop_mirror_normalize"] == 9)
+    assert sent["raypipe_samples", "consumer", ""] >= 9

@@ -91,6 +91,15 @@ class Column:
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         return cls.packed_in(np.frombuffer(bytearray().join(values), np.uint8), sizes[:, None], kind=kind)
 
+    @classmethod
+    def interleaved(cls, parts: Sequence[tuple[Ints, "Column"]]) -> Self:
+        """One column from several of one form, each given with the rows that its samples go to."""
+        first, shapes = parts[0][1], np.concatenate([column.shapes for _, column in parts])
+        joined, start = cls.empty(shapes, first.dtype, first.layout, first.on_gpu), 0
+        for _, column in parts:
+            column._pack_into(joined.data[start : (start := start + int(column.sizes.sum()))])
+        return replace(joined, kind=first.kind).take(np.concatenate([rows for rows, _ in parts]).argsort())
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -105,6 +114,19 @@ class Column:
     @property
     def on_gpu(self) -> bool:
         return not isinstance(self.data, np.ndarray)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Its samples lie far apart in a cache. Whatever works on a whole buffer gets a copy from `to_host`."""
+        return isinstance(self.data, np.memmap)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.sizes.sum()) * self.data.itemsize if self.is_mapped else self.data.nbytes
+
+    @property
+    def form(self) -> str:
+        return f"{self.ndim}-D {self.dtype} {self.kind} with layout {self.layout!r}"
 
     @property
     def address(self) -> int:
@@ -196,24 +218,28 @@ class Column:
         return self if self.is_packed else self.copy()
 
     def copy(self) -> Self:
-        if self.is_packed:
-            twin = self.with_data(allocate(self.data.size, self.dtype, self.on_gpu))
-            twin.data[:] = self.data
-            return twin
-        starts, total = starts_of(self.sizes), int(self.sizes.sum())
-        data = allocate(total, self.dtype, self.on_gpu)
-        if total < 256 * len(self):  # small samples: one gather beats a slice for each
-            picks = np.repeat(self.starts - starts, self.sizes) + np.arange(total)
-            data[:] = self.data[array_module(data).asarray(picks)]
-        elif total:
-            places = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
-            array_module(data).concatenate([self.data[start:end] for start, end in places], out=data)
-        twin = self.with_data(data)
-        vars(twin).update(starts=starts, is_packed=True)
+        size = self.data.size if self.is_packed else int(self.sizes.sum())
+        twin = self.with_data(allocate(size, self.dtype, self.on_gpu))
+        self._pack_into(twin.data)
+        if not self.is_packed:
+            vars(twin).update(starts=starts_of(self.sizes), is_packed=True)
         return twin
 
+    def _pack_into(self, data: Array) -> None:
+        source = np.asarray(self.data) if self.is_mapped else self.data
+        if self.is_packed:
+            data[:] = source
+        elif data.size < 256 * len(self):  # small samples: one gather beats a slice for each
+            picks = np.repeat(self.starts - starts_of(self.sizes), self.sizes) + np.arange(data.size)
+            data[:] = source[array_module(data).asarray(picks)]
+        elif data.size:
+            places = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
+            array_module(data).concatenate([source[start:end] for start, end in places], out=data)
+
     def to_gpu(self) -> Self:
-        return self if self.on_gpu else self.with_data(gpu.upload(self.data))
+        return self if self.on_gpu else (host := self.to_host()).with_data(gpu.upload(host.data))
 
     def to_host(self) -> Self:
-        return self.with_data(gpu.download(self.data)) if self.on_gpu else self
+        if self.on_gpu:
+            return self.with_data(gpu.download(self.data))
+        return self.copy() if self.is_mapped else self

@@ -106,7 +106,9 @@ class Executor:
         self.own_stages = stages
         """Those that this process may run itself."""
         self.outputs, self.settings = outputs, settings
-        self.merges_steps = all(op.is_per_sample and not op.uses_gpu for op in operators_of(stages))
+        self.merges_steps = not any(
+            op.sees_the_batch or op.uses_gpu or op.user_code is not None for op in operators_of(stages)
+        )
         self.closed = False
         self._worker: Worker | None = None
         self._process = self._builder = this_process()

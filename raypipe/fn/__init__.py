@@ -21,5 +21,6 @@ from raypipe.fn.filter import filter as filter
 from raypipe.fn.image import *
 from raypipe.fn.python import python_function as python_function
 from raypipe.fn.tensors import *
+from raypipe.graph.cache import cache as cache
 
 _missing.explain_absences(_sys.modules[__name__])

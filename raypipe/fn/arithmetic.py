@@ -66,8 +66,6 @@ class Arithmetic(Operator):
     operands: tuple[DataNode, ...] = field(kw_only=False)
     function: str
 
-    is_per_sample = True
-
     @property
     def title(self) -> str:
         return f"arithmetic ({self.function})"

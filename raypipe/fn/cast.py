@@ -67,8 +67,6 @@ class Cast(Operator):
     input: DataNode = field(kw_only=False)
     dtype: DALIDataType
 
-    is_per_sample = True
-
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.input).packed()
         return [column.holding(convert(column.data, types.to_numpy_type(self.dtype)))]

@@ -30,7 +30,7 @@ class Constant(Operator):
     dtype: DALIDataType | None = None
     layout: str = ""
 
-    is_light = is_per_sample = True
+    is_light = True
 
     def check(self) -> None:
         check_at_most_one(self, "value", "fdata", "idata")

@@ -24,7 +24,7 @@ __all__ = ["beta", "choice", "coin_flip", "normal", "uniform"]
 class Draws(RandomOperator):
     shape: int | Sequence[int] | DataNode | None = None
 
-    is_light = is_per_sample = True
+    is_light = True
 
     @property
     def like(self) -> DataNode | None:

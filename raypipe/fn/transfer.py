@@ -14,7 +14,7 @@ class ToGpu(Operator):
     input: DataNode = field(kw_only=False)
 
     devices = ("gpu",)
-    is_light = is_per_sample = True
+    is_light = True
 
     def run(self, call: Call) -> Sequence[Column]:
         return [call.input(self.input)]

@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raypipe.formats.listing import REQUESTS_AT_ONCE
-from raypipe.formats.storage import StoredFile
+from raypipe.formats.storage import StoredFile, own_folder
 
 Index: TypeAlias = dict[str, NDArray[Any]]
 Indexer: TypeAlias = Callable[[StoredFile], Index]
@@ -74,13 +74,10 @@ def _digest(file: StoredFile) -> str:
 
 
 def _cache_path(file: StoredFile, digest: str, settings: object) -> Path | None:
-    if file.modified is None:  # nothing would tell that it has changed
+    if not (state := file.state()):
         return None
-    touched = os.stat(file.path).st_ctime_ns if file.is_local else 0  # a copy can keep the other time, but not this
-    key = ascii((_VERSION, settings, file.filesystem.type_name, file.path, file.modified, touched, digest))
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    folder = Path(os.environ.get("RAYPIPE_CACHE") or caches / "raypipe")
-    return folder / "indexes" / f"{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()}.npz"
+    key = ascii((_VERSION, settings, state, digest))
+    return own_folder() / "indexes" / f"{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()}.npz"
 
 
 def _load(path: Path | None) -> Index:

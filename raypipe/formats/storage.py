@@ -51,6 +51,12 @@ def anchored(path: PathLike, filesystem: Any = None) -> str:
     return resolve(path)[1] if is_local and not _URI.fullmatch(os.fspath(path)) else os.fspath(path)
 
 
+def own_folder() -> Path:
+    """Where raypipe keeps what it can make again."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return Path(os.environ.get("RAYPIPE_CACHE") or caches / "raypipe")
+
+
 def folder_of(path: str) -> str:
     uri = _URI.fullmatch(path)
     return f"{uri[1]}://{uri[2]}{posixpath.dirname(uri[3])}{uri[4] or ''}" if uri else posixpath.dirname(path)
@@ -86,6 +92,13 @@ class StoredFile:
     @property
     def is_local(self) -> bool:
         return is_local(self.filesystem)
+
+    def state(self) -> object:
+        """What differs for any other file, and after a change. `None` if the file system keeps no times."""
+        if self.modified is None:
+            return None
+        touched = os.stat(self.path).st_ctime_ns if self.is_local else 0  # a copy can keep the other time, but not this
+        return self.filesystem.type_name, self.path, self.size, self.modified, touched
 
     def open(self) -> pa.NativeFile:
         if _fsspec(self.filesystem):  # its own files read megabytes ahead of every request

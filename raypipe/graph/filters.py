@@ -20,6 +20,10 @@ class SampleFilter(Operator):
     def has_side_effects(self) -> bool:
         return True
 
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
+
 
 def sections(operators: Iterable[Operator]) -> list[list[Operator]]:
     """Groups that must run one after the other. Each filter is a group, as is whatever lies between two."""

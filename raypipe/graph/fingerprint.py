@@ -12,7 +12,15 @@ from raypipe.sampling import order
 
 
 def fingerprint(graph: Graph) -> str:
-    """Each node's digest covers its inputs', and the filters before it. Whatever changes no output is left out."""
+    digests, filters = node_digests(graph)
+    return digest([order.VERSION, [digests[node.key] for node in graph.outputs], *filters])
+
+
+def node_digests(graph: Graph) -> tuple[dict[str, str], list[str]]:
+    """By each node's key, and for the filters. A node's covers its inputs', and the filters before it.
+
+    Whatever changes no output is left out.
+    """
     digests: dict[str, str] = {}
     filters: list[str] = []
 
@@ -22,16 +30,17 @@ def fingerprint(graph: Graph) -> str:
         return [plain(item) for item in value] if isinstance(value, list | tuple) else encode(value)
 
     for operator in graph.operators:
+        if operator.schema in ("_to_gpu", "_to_cpu", "cache"):  # they pass their inputs on
+            passed = zip(operator.outputs, operator.edges(), strict=False)
+            digests.update({output.key: digests[given.key] for output, given in passed})
+            continue
         identity = {name: plain(value) for name, value in operator.identity().items()}
         if isinstance(operator, SampleFilter):
-            filters.append(_digest([operator.schema, identity]))
+            filters.append(digest([operator.schema, identity]))
         for index, node in enumerate(operator.outputs):
-            only_moves = operator.schema in ("_to_gpu", "_to_cpu")
-            digests[node.key] = (
-                identity["input"] if only_moves else _digest([operator.schema, identity, index, *filters])
-            )
-    return _digest([order.VERSION, plain(graph.outputs), *filters])
+            digests[node.key] = digest([operator.schema, identity, index, *filters])
+    return digests, filters
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).hexdigest()

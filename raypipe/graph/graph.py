@@ -24,7 +24,7 @@ class Graph:
             if node.producer and not covers(node, None):
                 node.producer.fail(ESCAPED.replace("it uses", "the pipeline returns"))
         roots = [node.producer for node in outputs] + [op for op in trace.operators if op.has_side_effects]
-        needed = sorted(_ancestors(roots), key=lambda operator: operator.serial)
+        needed = sorted(ancestors(roots), key=lambda operator: operator.serial)
         for operator in set(needed).difference(trace.operators):
             if operator.has_side_effects:
                 operator.fail("it has side effects and was made in another pipeline, so it cannot be used here.")
@@ -85,7 +85,7 @@ def as_outputs(returned: Any) -> tuple[list[DataNode], tuple[str, ...] | None]:
     return list(nodes.values()), names
 
 
-def _ancestors(roots: Iterable[Operator | None]) -> set[Operator]:
+def ancestors(roots: Iterable[Operator | None]) -> set[Operator]:
     found: set[Operator] = set()
     pending = list(roots)
     while pending:

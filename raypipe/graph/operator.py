@@ -61,8 +61,6 @@ class Operator:
     """Arguments that may change between saving a checkpoint and loading it."""
     is_light: ClassVar[bool] = False
     """It costs so little that one actor keeps up with many that do real work."""
-    is_per_sample: ClassVar[bool] = False
-    """It sees nothing of the batch or the step around a sample, so several steps may run as one."""
     no_effect: ClassVar[Collection[str]] = ()
     """Arguments that only tune DALI's engine. They are accepted."""
     refused: ClassVar[Mapping[str, Any]] = {}
@@ -94,6 +92,11 @@ class Operator:
 
     @property
     def is_random(self) -> bool:
+        return False
+
+    @property
+    def sees_the_batch(self) -> bool:
+        """A sample's result depends on its neighbours or its step. Then steps cannot run as one, nor be cached."""
         return False
 
     @property

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
-from raypipe.batch.column import Column
+from raypipe.batch.column import Column, Ints
 from raypipe.graph.operator import Operator, operator
 from raypipe.sampling.order import Order
+
+if TYPE_CHECKING:
+    from raypipe.graph.call import Call
 
 
 @operator()
@@ -46,9 +50,24 @@ class Reader(Operator):
         """How many samples it has. Known after `prepare`."""
         raise NotImplementedError
 
+    @property
+    def takes_draw_index(self) -> bool:
+        return False
+
     def meta(self) -> dict[str, Any]:
         """What `reader_meta` tells besides its size and shards."""
         return {}
+
+    def provenance(self) -> object:
+        """Where its data is, and its state when it was listed. `None` if nothing would tell of a change."""
+        return None
+
+    def stamps(self, call: "Call", vouched: bool) -> Ints:
+        """For each row a number that changes when the sample does, as far as `provenance` does not cover that.
+
+        Zero means that it cannot be told. If the user has `vouched` for the data, costly checks are left out.
+        """
+        return np.ones(len(call), np.int64)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "size": self.size}
@@ -79,6 +98,10 @@ class Stream(Operator):
     """A source of unknown length, which ends its own epochs."""
 
     is_source = True
+
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
 
     @property
     def is_ordered(self) -> bool:

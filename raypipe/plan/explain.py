@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from raypipe.graph.graph import Graph
 from raypipe.graph.operator import Operator
 from raypipe.graph.scope import PLACEMENT_KEYS
+from raypipe.plan.cache_steps import MISSING
 from raypipe.plan.stages import Stage, Step
 
 
@@ -23,8 +24,14 @@ def describe_stages(stages: Sequence[tuple[Stage, str]]) -> Iterator[str]:
         yield from (f"  {describe_step(step)}" for step in stage.steps)
 
 
+def step_names(stages: Sequence[Stage]) -> dict[tuple[str, int], str]:
+    """By the stage's name and the last operator's serial number, as a worker's ledger knows them."""
+    return {(stage.name, step.chain[-1].serial): describe_step(step) for stage in stages for step in stage.steps}
+
+
 def describe_step(step: Step) -> str:
-    return " + ".join(map(describe, step.chain)) + (" (fused)" if len(step.chain) > 1 else "")
+    guard, text = step.chain[0].guard, " + ".join(map(describe, step.chain)) + " (fused)" * (len(step.chain) > 1)
+    return f"{text}, if not cached" if guard is not None and guard.key.endswith(MISSING) else text
 
 
 def describe(operator: Operator) -> str:

@@ -31,10 +31,7 @@ def place(operators: Sequence[Operator], share_stages: bool, remote: bool) -> li
         stages[-1].append(unit)
         waiting.remove(unit)
         available |= unit.makes
-    placed = [(units[0].placement, [op for unit in units for op in unit.operators]) for units in stages]
-    if share_stages:
-        return placed
-    return [(placement, [operator]) for placement, group in placed for operator in group]
+    return [(units[0].placement, [op for unit in units for op in unit.operators]) for units in stages]
 
 
 def _order_around_filters(operators: Sequence[Operator]) -> dict[Operator, list[Operator]]:

@@ -74,7 +74,7 @@ class Envelope:
     def forget_all_but(self, live: frozenset[str]) -> None:
         kept, size = {}, 0
         for key, column in self.columns.items():
-            size += column.data.nbytes
+            size += column.nbytes
             if key in live or key == NAMES:
                 kept[key] = column
         self.columns, self.peak_bytes = kept, max(self.peak_bytes, size)
@@ -83,7 +83,7 @@ class Envelope:
         self.error, self.columns = error, {}
 
     def sample_name(self, row: int) -> str:
-        if NAMES in self.columns:
+        if NAMES in self.columns and self.columns[NAMES].sizes[row]:  # a cached sample may have none
             return self.columns[NAMES].sample(row).tobytes().decode(errors="backslashreplace")
         return f"sample {self.ticket.index(self.keys[row])}"
 

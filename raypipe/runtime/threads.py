@@ -19,7 +19,7 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.closed = False
+        self.closed, self._closing = False, threading.Event()
         self._tasks: queue.PriorityQueue[tuple[int, int, Any, Any]] = queue.PriorityQueue()
         self._serials = itertools.count()
         self._threads: list[threading.Thread] = []
@@ -61,9 +61,13 @@ class Threads:
         if self.closed:
             raise CancelledError
 
+    def wait_until_closed(self, seconds: float) -> bool:
+        return self._closing.wait(seconds)
+
     def close(self, patience: float = 2.0) -> None:
         """Cancel the backlog, and wait a little for running tasks to notice."""
         self.closed = True
+        self._closing.set()
         self._drop_backlog()
         deadline = time.monotonic() + patience
         for thread in self._threads:

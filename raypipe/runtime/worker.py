@@ -8,6 +8,8 @@ from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from raypipe.batch import gpu
 from raypipe.batch.column import Column
 from raypipe.errors import OperatorError
@@ -82,7 +84,7 @@ class Worker:
                 envelope.columns = {} if envelope.ended else self._leaving(envelope.columns, outputs)
         except OperatorError as error:
             envelope.fail(error)
-        envelope.peak_bytes = max(envelope.peak_bytes, sum(c.data.nbytes for c in envelope.columns.values()))
+        envelope.peak_bytes = max(envelope.peak_bytes, sum(c.nbytes for c in envelope.columns.values()))
         self.ledger.finish_batch()
         envelope.seconds += time.perf_counter() - started
         return envelope
@@ -107,6 +109,8 @@ class Worker:
         """Returns the seconds that it took."""
         self.heartbeat()
         thread, start, rows, bad = threading.get_ident(), time.time(), len(envelope.rows), len(envelope.bad)
+        if chain[0].guard is not None:
+            rows = int(np.count_nonzero(envelope.columns[chain[0].guard.key].dense()))
         self._busy_with[thread] = stage, chain[0]
         try:
             self.user_objects.set_up(chain[0])
@@ -116,7 +120,7 @@ class Worker:
         seconds, last, ticket, size = time.time() - start, chain[-1], envelope.ticket, 0
         if stage != "debug":  # where every step has new operators
             for node in last.outputs:
-                size += envelope.columns[node.key].data.nbytes if node.key in envelope.columns else 0
+                size += envelope.columns[node.key].nbytes if node.key in envelope.columns else 0
             span = (stage, last.serial), thread, start, seconds, ticket.epoch, ticket.step
             self.ledger.note(span, rows, size, len(envelope.bad) - bad, self._helped.pop(thread, 0.0))
         return seconds

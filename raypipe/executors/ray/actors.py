@@ -15,7 +15,7 @@ import ray
 from raypipe.batch import gpu
 from raypipe.errors import ResourceError
 from raypipe.executors.base import unpickled
-from raypipe.executors.ray import cluster, last_words, policy
+from raypipe.executors.ray import cluster, last_words, metrics, policy
 from raypipe.executors.ray.sizing import PoolSize
 from raypipe.runtime.envelope import Envelope
 from raypipe.runtime.ledger import Account
@@ -121,6 +121,7 @@ class StageActor:
                 self._slots = threading.Semaphore(size.threads)
                 device = cluster.own_gpu() if on_gpu else None
                 self._worker = Worker(stages, Threads(size.threads), device, recipe.on_error)
+                metrics.publish(self._worker, stages)
             return self._worker
 
 

@@ -14,7 +14,7 @@ import ray
 
 from raypipe.batch import gpu
 from raypipe.executors.base import Executor, Settings, default_threads, no_gpu_error, pickled, this_process
-from raypipe.executors.ray import cluster
+from raypipe.executors.ray import cluster, metrics
 from raypipe.executors.ray.actors import Recipe
 from raypipe.executors.ray.indexing import on_cluster
 from raypipe.executors.ray.pool import Pool
@@ -152,6 +152,7 @@ class RayExecutor(Executor):
             for is_own, names in groups
         ]
         self._legs.append(partial(_run_here, worker, [own[name] for name in last], self.outputs))
+        metrics.publish(worker, list(own.values()))
         _close_before_ray_does(self)
         return worker
 

@@ -16,13 +16,13 @@ from raypipe.graph.operator import Operator, operator
 class ImageOperator(Operator):
     input: DataNode = field(kw_only=False)
 
-    is_per_sample = True
-
     layouts: ClassVar[Sequence[str]] = LAYOUTS
 
     def open(self, call: Call) -> View:
         """The view that a chain begins with, if this operator is its first."""
-        return View.of_column(call.input(self.input), self.layouts)
+        column = call.columns[self.input.key]
+        in_place = column.is_mapped and not call.on_gpu  # the kernels read only the pixels that they need
+        return View.of_column(column if in_place else call.place(column), self.layouts)
 
     def change(self, view: View, call: Call) -> None:
         raise NotImplementedError

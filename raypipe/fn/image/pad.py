@@ -30,6 +30,10 @@ class Pad(AlongAxes):
     align: int | Sequence[int] | DataNode = 1
     fill_value: float | DataNode = 0.0
 
+    @property
+    def sees_the_batch(self) -> bool:
+        return isinstance(self.shape, DataNode) or not np.size(self.shape) or bool((np.ravel(self.shape) <= 0).any())
+
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.input)
         axes = self.chosen_axes(call, column.layout, column.ndim, "", range(column.ndim))

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from raypipe.batch.column import Column
 from raypipe.fn.user_code import run_user_code
 from raypipe.fn.values import for_each_output, to_column
@@ -27,6 +29,11 @@ class Dataset(Reader):
     @property
     def user_code(self) -> Any:
         return self.dataset
+
+    @property
+    def is_random(self) -> bool:
+        """Many data sets augment in `__getitem__`."""
+        return bool(getattr(self.dataset, "random", type(self.dataset) not in (list, tuple, range, np.ndarray)))
 
     @property
     def size(self) -> int:

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from raypipe.batch import gpu
-from raypipe.batch.column import Column, allocate
-from raypipe.formats import file_lists, file_sets, listing, storage
+from raypipe.batch.column import Column, Ints, allocate
+from raypipe.formats import file_lists, file_sets, listing, stamps, storage
 from raypipe.formats.contents import Bytes
 from raypipe.formats.retry import LASTING, retried
 from raypipe.formats.storage import MAX_RECORD_BYTES, PathLike
@@ -32,7 +32,7 @@ class FileReader(Reader):
     file_root: PathLike | None = None
     filesystem: Any = None
 
-    is_light = is_per_sample = True
+    is_light = True
     outside_identity = (*Reader.outside_identity, "file_root", "filesystem")
 
     def list_files(self) -> Bytes:
@@ -72,14 +72,35 @@ class FileReader(Reader):
             names.update(self._text)
         return names.hexdigest()
 
+    def provenance(self) -> object:
+        return self._storage.type_name, self._root, hashlib.sha256(self._text.data).hexdigest()
+
+    def stamps(self, call: Call, vouched: bool) -> Ints:
+        paths, _ = self._paths(call)
+        if self._is_local:
+            return np.fromiter(map(stamps.of_local_file, paths), np.int64, len(paths))
+        found = np.ones(len(paths), np.int64)
+
+        def ask(row: int) -> None:
+            call.replica.heartbeat()
+            found[row] = stamps.of_file(*self.locate(os.fsdecode(paths[row])))
+
+        call.replica.io.share(ask, () if vouched else range(len(paths)))
+        return found
+
     def read_files(self, call: Call) -> Column:
+        paths, terminated = self._paths(call)
+        return self._read_local(paths, terminated, call) if self._is_local else self._read_remote(paths, call)
+
+    def _paths(self, call: Call) -> tuple[list[bytes], Column]:
+        """As a list, and as a column in which each ends in a zero byte. They also become the samples' names."""
         indices = call.keys % self.size
         starts, root = self._bounds[indices], os.fsencode(posixpath.join(self._root, ""))
         names = Column(self._text, (self._bounds[indices + 1] - starts - 1)[:, None], starts).as_bytes()
         paths = [name if name.startswith(b"/") or b"://" in name else root + name for name in names]
         terminated = Column.from_bytes([path + b"\0" for path in paths])
         call.sample_names = replace(terminated, shapes=terminated.shapes - 1)
-        return self._read_local(paths, terminated, call) if self._is_local else self._read_remote(paths, call)
+        return paths, terminated
 
     def locate(self, path: str) -> tuple[Any, str]:
         return storage.resolve(path, self.filesystem) if "://" in path else (self._storage, path)

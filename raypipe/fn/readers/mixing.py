@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,8 +51,12 @@ class Mix(Reader):
         return all(source.is_light for source in self.sources)
 
     @property
-    def is_per_sample(self) -> bool:  # type: ignore[override]
-        return all(source.is_per_sample for source in self.sources)
+    def sees_the_batch(self) -> bool:
+        return any(source.user_code is not None for source in self.sources)  # as users' code may
+
+    @property
+    def is_random(self) -> bool:
+        return any(source.is_random for source in self.sources)
 
     def prepare(self) -> None:
         self.sources = list(map(copy.copy, self.sources))
@@ -76,21 +80,20 @@ class Mix(Reader):
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "sources": [[own.schema, sorted(own.identity().items())] for own in self.sources]}
 
+    def provenance(self) -> object:
+        found = [source.provenance() for source in self.sources]
+        return found if all(found) else None
+
+    def stamps(self, call: Call, vouched: bool) -> Ints:
+        stamps = np.empty(len(call), np.int64)
+        for number, rows, own in self._calls(call):
+            stamps[rows] = self.sources[number].stamps(own, vouched)
+        return stamps
+
     def run(self, call: Call) -> Sequence[Column]:
-        chosen, keys = self._split(call.ticket.keys)
-        later = None if call.ticket.ahead is None else self._split(call.ticket.ahead)
-        parts, names = [], []
-        for number in np.unique(chosen[call.rows]).tolist():
-            source, rows = self.sources[number], np.flatnonzero(chosen[call.rows] == number)
-            ticket = replace(
-                call.ticket,
-                epoch=0,  # a source's passes go on across the mix's epochs
-                keys=keys,
-                size=source.size,
-                shuffle_seed=source_seed(call.ticket.shuffle_seed, number),
-                ahead=later and later[1][later[0] == number],
-            )
-            own = Call(call.replica, ticket, call.rows[rows], {}, [source], source)
+        parts, names, chosen = [], [], np.empty(len(call), np.int32)
+        for number, rows, own in self._calls(call):
+            source, chosen[rows] = self.sources[number], number
             call.replica.set_up(source)
             try:
                 outputs = source.run(own)
@@ -103,7 +106,23 @@ class Mix(Reader):
             call.sample_names = _interleaved([(rows, own or self._numbered(rows, call)) for rows, own in names])
         call.stop_if_rejected()
         outputs = [_interleaved([(rows, own[pick]) for rows, own in parts]) for pick in range(len(self.picks[0]))]
-        return [*outputs, Column.from_array(chosen[call.rows].astype(np.int32))][: self.output_count]
+        return [*outputs, Column.from_array(chosen)][: self.output_count]
+
+    def _calls(self, call: Call) -> Iterator[tuple[int, Ints, Call]]:
+        """For each source that has some of the rows: its number, those rows, and a call for them."""
+        chosen, keys = self._split(call.ticket.keys)
+        later = None if call.ticket.ahead is None else self._split(call.ticket.ahead)
+        for number in np.unique(chosen[call.rows]).tolist():
+            source, rows = self.sources[number], np.flatnonzero(chosen[call.rows] == number)
+            ticket = replace(
+                call.ticket,
+                epoch=0,  # a source's passes go on across the mix's epochs
+                keys=keys,
+                size=source.size,
+                shuffle_seed=source_seed(call.ticket.shuffle_seed, number),
+                ahead=later and later[1][later[0] == number],
+            )
+            yield number, rows, Call(call.replica, ticket, call.rows[rows], {}, [source], source)
 
     def _split(self, keys: Ints) -> tuple[Ints, Ints]:
         """Each key's source, and what that source calls it."""
@@ -116,13 +135,10 @@ class Mix(Reader):
 
 
 def _interleaved(parts: Sequence[tuple[Ints, Column]]) -> Column:
-    columns = [column.packed() for _, column in parts]
-    forms = {column.kind if column.kind != "tensor" else f"{column.ndim}-D {column.dtype}" for column in columns}
+    forms = {column.kind if column.kind != "tensor" else f"{column.ndim}-D {column.dtype}" for _, column in parts}
     if len(forms) > 1:
         raise TypeError(f"the sources must agree in each output's type and dimensions, but there are {sorted(forms)}")
-    data, shapes = (np.concatenate([getattr(column, name) for column in columns]) for name in ("data", "shapes"))
-    joined = Column.packed_in(data, shapes, columns[0].layout, columns[0].kind)
-    return joined.take(np.argsort(np.concatenate([rows for rows, _ in parts])))
+    return Column.interleaved(parts)
 
 
 def mix(

@@ -32,7 +32,7 @@ class StoredReader(Reader):
     """Of the files that are read from a folder."""
     outside_identity = (*Reader.outside_identity, "filesystem", "path", "paths")
     no_effect = (*Reader.no_effect, "index_path", "index_paths", "use_o_direct")
-    is_light = is_per_sample = True
+    is_light = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,6 +87,10 @@ class StoredReader(Reader):
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "files": self._digest}
+
+    def provenance(self) -> object:
+        states = [file.state() for file in self.files]
+        return states if all(states) else None
 
     def file_of(self, indices: Ints) -> Ints:
         return np.searchsorted(self._firsts, indices, "right") - 1

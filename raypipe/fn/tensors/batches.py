@@ -28,6 +28,10 @@ class PermuteBatch(Operator):
 
     is_light = True
 
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
+
     def check(self) -> None:
         self._listed = None if isinstance(self.indices, DataNode) else np.array(whole_numbers(self, "indices"))
 
@@ -59,6 +63,10 @@ class BatchPermutation(RandomOperator):
 
     devices = ("cpu",)
     is_light = True
+
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
 
     def run(self, call: Call) -> Sequence[Column]:
         draws, count = call.uniform(1), len(call)

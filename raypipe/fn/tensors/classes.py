@@ -32,6 +32,10 @@ class OneHot(Operator):
     off_value: float = 0.0
     dtype: DALIDataType = types.FLOAT
 
+    @property
+    def sees_the_batch(self) -> bool:
+        return self.axis is None
+
     def check(self) -> None:
         check_counts(self, "num_classes", least=0)
         check_one_letter(self, self.axis_name)

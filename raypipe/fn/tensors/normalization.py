@@ -38,6 +38,11 @@ class Normalize(OverAxes):
     shift: float = 0.0
     dtype: DALIDataType = types.FLOAT
 
+    @property
+    def sees_the_batch(self) -> bool:
+        varies = isinstance(self.mean, DataNode) or isinstance(self.stddev, DataNode)
+        return self.batch or (varies and self.axes is None and self.axis_names is None)  # then the batch sets the axes
+
     def check(self) -> None:
         super().check()
         check_counts(self, "ddof", least=0)

@@ -2,8 +2,21 @@
 
 from raypipe import debug, errors, fn, math, tfrecord, types
 from raypipe.batch.batch import Batch
-from raypipe.definition import pipeline_def
 from raypipe.graph.scope import AttrScope
-from raypipe.pipeline import Pipeline
+from raypipe.pipeline import Pipeline, pipeline_def
 
-__all__ = ["AttrScope", "Batch", "Pipeline", "debug", "errors", "fn", "math", "pipeline_def", "tfrecord", "types"]
+newaxis = None
+
+__all__ = [
+    "AttrScope",
+    "Batch",
+    "Pipeline",
+    "debug",
+    "errors",
+    "fn",
+    "math",
+    "newaxis",
+    "pipeline_def",
+    "tfrecord",
+    "types",
+]

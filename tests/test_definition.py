@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import compute, epoch_ids, ids, numbers
 
+import raypipe
 from raypipe import AttrScope, Pipeline, debug, fn, pipeline_def
 from raypipe.errors import GraphError, OperatorError
 
@@ -183,3 +184,18 @@ def test_stages_that_conflict_or_form_a_cycle():
         local(chain)({"stage": "a", "replicas": 1}, {"stage": "a", "replicas": 2}).build()
     with pytest.raises(GraphError, match="cycle: 'a' -> 'b' -> 'a'"):
         local(chain)({"stage": "a"}, {"stage": "b"}, {"stage": "a"}).build()
+
+
+def test_dalis_other_ways_to_step():
+    pipe = pipeline_def(lambda: numbers(4)[raypipe.newaxis])(batch_size=2, executor="local", output_ndim=2)
+    pipe.start_py_workers(), pipe.schedule_run()
+    (first,) = pipe.share_outputs()
+    pipe.release_outputs(), pipe.schedule_run()
+    assert [first.as_array().tolist(), pipe.outputs()[0].as_array().tolist()] == [[[[0]], [[1]]], [[[2]], [[3]]]]
+    assert not pipe.is_restored_from_checkpoint
+
+    class Feeding(Pipeline):
+        def iter_setup(self): ...
+
+    with pytest.raises(GraphError, match="iter_setup"):
+        Feeding(1).build()

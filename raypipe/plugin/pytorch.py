@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum
 from typing import Any, Self
 
 import torch
@@ -12,6 +11,7 @@ from raypipe.batch.batch import Batch
 from raypipe.iterator import ShardIterator
 from raypipe.pipeline import Pipeline
 from raypipe.plugin.adapter import ShardAdapter
+from raypipe.plugin.base_iterator import LastBatchPolicy
 
 __all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "TorchLoader", "to_torch"]
 
@@ -88,12 +88,6 @@ class TorchLoader(ShardAdapter):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None}
-
-
-class LastBatchPolicy(Enum):
-    FILL = 0
-    DROP = 1
-    PARTIAL = 2
 
 
 class DALIGenericIterator:

@@ -15,7 +15,6 @@ from PIL.Image import Image
 from raypipe import debug as _debug  # noqa: F401  (these two declare the operators)
 from raypipe import fn as _fn  # noqa: F401
 from raypipe.checkpoint import parse as parse_checkpoint
-from raypipe.conditionals.rewrite import do_not_convert
 from raypipe.errors import GraphError, IteratorError, did_you_mean
 from raypipe.executors.base import Executor, Settings
 from raypipe.executors.debug import DebugExecutor
@@ -24,11 +23,11 @@ from raypipe.formats import indexes
 from raypipe.formats.storage import PathLike
 from raypipe.graph import trace
 from raypipe.graph.fingerprint import fingerprint
-from raypipe.graph.node import DataNode
-from raypipe.graph_builder import GraphBuilder
 from raypipe.iterator import Contract, ShardIterator
 from raypipe.pictures.batch import contact_sheet
 from raypipe.pictures.plan import Explanation
+from raypipe.pipeline.graph_builder import GraphBuilder
+from raypipe.pipeline.stepping import Stepping
 from raypipe.plan.explain import describe_epochs, describe_stages
 from raypipe.plan.planner import make_plan
 from raypipe.plan.stages import Placement, Stage, Step
@@ -37,22 +36,19 @@ from raypipe.runtime.route import Route
 from raypipe.sampling.schedule import Schedule
 from raypipe.sharding import check_can_shard, make_schedule, reader_meta
 from raypipe.stats import Stats, summarise, timeline
-from raypipe.stepping import Stepping
 from raypipe.writers import job
 from raypipe.writers.file_format import FileFormat
 from raypipe.writers.manifest import Manifest
 from raypipe.writers.parquet import Parquet
 from raypipe.writers.webdataset import WebDataset
 
-__all__ = ["DataNode", "Pipeline", "do_not_convert"]
-
 NO_EFFECT = (
     *("bytes_per_sample", "concurrency", "default_cuda_stream_priority", "enable_checkpointing"),
     *("enable_memory_stats", "exec_async", "exec_dynamic", "exec_pipelined", "experimental_exec_dynamic"),
     *("max_streams", "py_callback_pickler", "py_num_workers", "py_start_method", "set_affinity"),
-    "stream_policy",
+    *("output_dtype", "output_ndim", "stream_policy"),
 )
-"""Arguments that only tune DALI's engine. They are accepted."""
+"""Arguments that only tune or inform DALI's engine. They are accepted."""
 
 
 class Pipeline(GraphBuilder, Stepping):
@@ -114,12 +110,18 @@ class Pipeline(GraphBuilder, Stepping):
         """The pipeline whose graph this thread or task is defining."""
         return trace.current_pipeline()
 
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._checkpoint is not None
+
     def build(self) -> None:
         """List the data and plan the stages. Everything that needs it calls it."""
         if self._closed:
             raise IteratorError("The pipeline is closed.")
         if self._executor:
             return
+        if hasattr(self, "iter_setup"):
+            raise GraphError("`iter_setup` is not implemented. Give fn.external_source a `source` instead.")
         self._graph = graph = self._graph_to_build()
         executor = LocalExecutor if self._definition else self._executor_class()
         with indexes.built_by(executor.build_indexes):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from raypipe.errors import did_you_mean
-from raypipe.pipeline import Pipeline, argument_names
+from raypipe.pipeline.core import Pipeline, argument_names
 
 Factory = Callable[..., Pipeline]
 

@@ -51,6 +51,14 @@ class Stepping(ABC):
             self._needs_reset = not any(getattr(stream, "cycle", "") == "raise" for stream in self._graph.streams)
             raise
 
+    share_outputs = outputs = run
+
+    def schedule_run(self) -> None:
+        """Like the two names below, it is there for DALI scripts. Steps run ahead, and batches are the caller's."""
+        self.build()
+
+    release_outputs = start_py_workers = schedule_run
+
     def reset(self) -> None:
         """After an external source has ended, let `run` go on with the next epoch."""
         self._needs_reset = False

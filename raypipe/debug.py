@@ -6,31 +6,18 @@ from dataclasses import field
 from raypipe.batch.column import Column
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
-from raypipe.graph.operator import Operator, build, operator
+from raypipe.graph.operator import Effect, build, operator
 
 __all__ = ["print_tensor_op", "print_tensor_size_op"]
 
 
 @operator("_print")
-class Print(Operator):
+class Print(Effect):
     input: DataNode = field(kw_only=False)
     heading: str
     shapes_only: bool
 
     devices = ("cpu",)
-    is_light = True
-
-    @property
-    def output_count(self) -> int:
-        return 0
-
-    @property
-    def has_side_effects(self) -> bool:
-        return True
-
-    @property
-    def sees_the_batch(self) -> bool:
-        return True
 
     def run(self, call: Call) -> Sequence[Column]:
         lines = [f"-----{self.heading}-----", f"size: {len(call)}"]

@@ -326,7 +326,7 @@ def test_transforms_of_transforms(reverse_order):
         (fn.warp_affine, {"matrix": [1, 0, np.inf, 0, 1, 0]}, "must be finite"),
         (fn.warp_affine, {"matrix": [1, 2, 0, 2, 4, 0], "inverse_map": False}, "no inverse"),
         (fn.warp_affine, {"matrix": MATRIX, "size": [1e6, 1e6]}, "is not a size"),
-        (fn.rotate, {"angle": 3, "interp_type": raypipe.types.INTERP_CUBIC}, "INTERP_NN or INTERP_LINEAR"),
+        (fn.rotate, {"angle": 3, "interp_type": raypipe.types.INTERP_CUBIC}, "INTERP_NN, INTERP_LINEAR"),
         (fn.rotate, {"angle": np.nan}, "must be finite"),
         (fn.rotate, {"angle": 3, "axis": [0, 0, 1]}, "images take none"),
         (fn.transforms.translation, {"offset": [1, 2]}, "n rows and n . 1 columns"),

@@ -64,7 +64,7 @@ def test_neighbouring_normal_numbers_are_unrelated():
         (lambda: fn.random.normal(shape=[1 << 20, 1 << 20]), OperatorError, "limit of 2 GiB"),
         (lambda: fn.random.beta(alpha=0), OperatorError, "must be positive"),
         (lambda: fn.random.beta(beta=np.nan), OperatorError, "must be positive"),
-        (lambda: fn.random.beta(dtype=np.int32), GraphError, "FLOAT or FLOAT64"),
+        (lambda: fn.random.beta(dtype=np.int32), GraphError, "FLOAT, FLOAT64"),
         (lambda: fn.random.choice(0), OperatorError, "nothing to choose"),
         (lambda: fn.random.choice(2.5), OperatorError, "must be an integer"),
         (lambda: fn.random.choice(2, p=[1]), OperatorError, r"1 value\(s\) for 2 entries"),

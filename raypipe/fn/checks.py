@@ -1,7 +1,8 @@
-"""Checks that operators on tensors share."""
+"""Checks that operators share."""
 
 import operator
 from collections.abc import Collection, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,11 @@ def check_counts(owner: Operator, *names: str, least: int = 1, most: int = MOST_
 
 
 def check_choice(owner: Operator, name: str, choices: Collection[Any]) -> None:
-    if getattr(owner, name) not in choices:
-        owner.fail(f"`{name}` is one of {list(choices)}, not {getattr(owner, name)!r}.")
+    def shown(value: Any) -> str:
+        return value.name if isinstance(value, Enum) else repr(value)
+
+    if (given := getattr(owner, name)) not in list(choices):
+        owner.fail(f"`{name}` is one of {', '.join(map(shown, choices))}, not {shown(given)}.")
 
 
 def given_arguments(owner: Operator, names: Sequence[str]) -> list[str]:
@@ -65,6 +69,12 @@ def require_equal(call: Call, one: Ints, other: Ints, problem: str) -> None:
     if one.tobytes() != other.tobytes():
         same = (one == other).reshape(len(one), -1).all(1)
         call.require(same, lambda row: problem.format(one[row].tolist(), other[row].tolist()))
+
+
+def require_files(column: Column) -> Column:
+    if column.dtype != np.uint8 or column.ndim != 1:
+        raise ValueError(f"the input must be the bytes of files, not {column.ndim}-dimensional {column.dtype}")
+    return column
 
 
 def argument_column(call: Call, name: str, dtype: DTypeLike) -> Column:

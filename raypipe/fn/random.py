@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from raypipe import types
 from raypipe.batch.column import Column, Ints, allocate, sizes_of
 from raypipe.fn.cast import convert
-from raypipe.fn.checks import argument_column, require_equal, require_room
+from raypipe.fn.checks import argument_column, check_choice, require_equal, require_room
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import RandomOperator, expose, operator
@@ -140,8 +140,7 @@ class Beta(Distribution):
 
     def check(self) -> None:
         super().check()
-        if self.dtype not in (None, types.FLOAT, types.FLOAT64):
-            self.fail(f"`dtype` is FLOAT or FLOAT64, not {self.dtype.name}.")
+        check_choice(self, "dtype", (None, types.FLOAT, types.FLOAT64))
 
     def draw(self, call: Call, counts: Ints) -> NDArray[Any]:
         shapes = np.concatenate([call.vectors(name, np.float64, 1) for name in ("alpha", "beta")], 1)

@@ -2,27 +2,13 @@
 
 from collections.abc import Iterable
 
-from raypipe.graph.operator import Operator, operator
+from raypipe.graph.operator import Effect, Operator, operator
 from raypipe.graph.sources import Stream
 
 
 @operator()
-class SampleFilter(Operator):
+class SampleFilter(Effect):
     """Operators that were made before it see the samples that it drops. Those made after it do not."""
-
-    is_light = True
-
-    @property
-    def output_count(self) -> int:
-        return 0
-
-    @property
-    def has_side_effects(self) -> bool:
-        return True
-
-    @property
-    def sees_the_batch(self) -> bool:
-        return True
 
 
 def sections(operators: Iterable[Operator]) -> list[list[Operator]]:

@@ -238,6 +238,25 @@ class RandomOperator(Operator):
         return True
 
 
+@operator()
+class Effect(Operator):
+    """It has no outputs, and acts on its step as a whole."""
+
+    is_light = True
+
+    @property
+    def output_count(self) -> int:
+        return 0
+
+    @property
+    def has_side_effects(self) -> bool:
+        return True
+
+    @property
+    def sees_the_batch(self) -> bool:
+        return True
+
+
 def covers(node: DataNode, guard: DataNode | None) -> bool:
     """Whether `node` has a value in every row that `guard` lets through."""
     own = node.producer.guard if node.producer else None

@@ -109,7 +109,7 @@ class _Step(Trace):
 
     def _run(self, operator: Operator) -> None:
         with self._window.worker.on_device():
-            self._window.worker.run_step("debug", [operator], self._envelope)
+            self._window.worker.run_step("", [operator], self._envelope)  # each step has new operators
 
     def _read(self, operator: Operator, number: int) -> None:
         window, envelope = self._window, self._envelope

@@ -106,7 +106,7 @@ class Worker:
             self._turns.end(has_turn)
 
     def run_step(self, stage: str, chain: Sequence[Operator], envelope: Envelope, work: Work = run_step) -> float:
-        """Returns the seconds that it took."""
+        """Returns the seconds that it took. Work outside any `stage` is not counted."""
         self.heartbeat()
         thread, start, rows, bad = threading.get_ident(), time.time(), len(envelope.rows), len(envelope.bad)
         if chain[0].guard is not None:
@@ -118,7 +118,7 @@ class Worker:
         finally:
             del self._busy_with[thread]
         seconds, last, ticket, size = time.time() - start, chain[-1], envelope.ticket, 0
-        if stage != "debug":  # where every step has new operators
+        if stage:
             for node in last.outputs:
                 size += envelope.columns[node.key].nbytes if node.key in envelope.columns else 0
             span = (stage, last.serial), thread, start, seconds, ticket.epoch, ticket.step

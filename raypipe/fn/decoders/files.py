@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Column
+from raypipe.fn.checks import require_files
 from raypipe.graph.call import Call
 
 Opened = TypeVar("Opened")
@@ -14,9 +15,7 @@ Opened = TypeVar("Opened")
 
 def open_each(call: Call, files: Column, parse: Callable[[NDArray[np.uint8]], Opened]) -> list[Opened]:
     """Reject the files for which `parse` raises a `ValueError`."""
-    opened = []
-    if files.dtype != np.uint8 or files.ndim != 1:
-        raise ValueError(f"the input must be the bytes of files, not {files.ndim}-dimensional {files.dtype}")
+    opened, files = [], require_files(files)
     for row, (start, size) in enumerate(zip(files.starts.tolist(), files.sizes.tolist(), strict=True)):
         try:
             opened.append(parse(files.data[start : start + size]))

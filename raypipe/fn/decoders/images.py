@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from raypipe import types
 from raypipe.batch.column import Column, Ints
 from raypipe.fn.cast import convert
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.base import ImageOperator
 from raypipe.fn.image.bounds import require_inside
 from raypipe.fn.image.draw import draw
@@ -56,10 +57,8 @@ class Image(ImageOperator):
 
     def check(self) -> None:
         super().check()
-        if self.output_type not in list(DALIImageType):
-            self.fail(f"`output_type` is a member of DALIImageType, not {self.output_type!r}.")
-        if self.dtype not in _TYPES:
-            self.fail(f"`dtype` is one of {', '.join(dtype.name for dtype in _TYPES)}, not {self.dtype.name}.")
+        check_choice(self, "output_type", list(DALIImageType))
+        check_choice(self, "dtype", _TYPES)
 
     @property
     def ends_chain(self) -> bool:

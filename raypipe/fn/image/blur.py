@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Column, Ints
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers
 from raypipe.fn.image.layouts import IMAGES_AND_VIDEOS, with_layout
 from raypipe.fn.image.pixels import PixelOperator
@@ -109,10 +110,8 @@ class Filter(PixelOperator):
     dtype: DALIDataType | None = None
 
     def check(self) -> None:
-        if self.border not in BORDERS:
-            self.fail(f"`border` is one of {tuple(BORDERS)}, not {self.border!r}.")
-        if self.mode not in ("same", "valid"):
-            self.fail(f"`mode` is 'same' or 'valid', not {self.mode!r}.")
+        check_choice(self, "border", BORDERS)
+        check_choice(self, "mode", ("same", "valid"))
 
     def _height_axis(self, column: Column) -> int:
         return with_layout(column, IMAGES_AND_VIDEOS).layout.index("H")

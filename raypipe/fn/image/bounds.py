@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from raypipe import types
 from raypipe.batch.column import Column, Ints
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers
 from raypipe.fn.image.cut import cut, truncated
 from raypipe.graph.call import Call
@@ -51,8 +52,7 @@ class OutOfBounds(Operator):
 
     def check(self) -> None:
         super().check()
-        if self.out_of_bounds_policy not in (policies := ("error", "trim_to_shape", *self.borders)):
-            self.fail(f"`out_of_bounds_policy` is one of {policies}, not {self.out_of_bounds_policy!r}.")
+        check_choice(self, "out_of_bounds_policy", ("error", "trim_to_shape", *self.borders))
         if not np.size(self.fill_values):
             self.fail("`fill_values` is empty.")
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from raypipe import types
 from raypipe.batch.column import Column, Ints
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.layouts import CHANNELS_LAST
 from raypipe.fn.image.pixels import PixelOperator, require_bytes
 from raypipe.formats.colour_spaces import CHANNELS, conversion
@@ -147,8 +148,7 @@ class ColorSpaceConversion(ColourMatrix):
 
     def check(self) -> None:
         for name in "image_type", "output_type":
-            if getattr(self, name) not in CHANNELS:
-                self.fail(f"`{name}` is RGB, BGR, GRAY or YCbCr, not {getattr(self, name)!r}.")
+            check_choice(self, name, CHANNELS)
 
     def output_shapes(self, call: Call, column: Column) -> Ints:
         _require_channels(call, require_bytes(column), CHANNELS[self.image_type])

@@ -6,6 +6,7 @@ import numpy as np
 
 from raypipe import types
 from raypipe.batch.column import Column
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers, given, side_by_side
 from raypipe.fn.image.base import ImageOperator
 from raypipe.fn.image.cut import truncated
@@ -97,8 +98,7 @@ class CropMirrorNormalize(PaddedWindow):
 
     def check(self) -> None:
         super().check()
-        if self.dtype not in (types.FLOAT, types.FLOAT16, types.INT8, types.UINT8):
-            self.fail(f"`dtype` is FLOAT, FLOAT16, INT8 or UINT8, not {self.dtype.name}.")
+        check_choice(self, "dtype", (types.FLOAT, types.FLOAT16, types.INT8, types.UINT8))
         if not self.scale:
             self.fail("`scale` cannot be zero.")
 

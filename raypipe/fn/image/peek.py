@@ -8,6 +8,7 @@ import numpy as np
 from raypipe import types
 from raypipe.batch.column import Column
 from raypipe.fn.cast import convert
+from raypipe.fn.checks import check_choice, require_files
 from raypipe.formats.images import EncodedImages
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
@@ -16,10 +17,7 @@ from raypipe.types import DALIDataType, DALIImageType
 
 
 def read_headers(call: Call, node: DataNode, colours: DALIImageType, upright: bool) -> EncodedImages:
-    files = call.host_input(node)
-    if files.dtype != np.uint8 or files.ndim != 1:
-        raise ValueError(f"the input must be the bytes of files, not {files.ndim}-dimensional {files.dtype}")
-    images = EncodedImages(files, colours, upright, call.reject)
+    images = EncodedImages(require_files(call.host_input(node)), colours, upright, call.reject)
     call.stop_if_rejected()
     return images
 
@@ -36,8 +34,7 @@ class PeekImageShape(Operator):
     devices = ("cpu",)
 
     def check(self) -> None:
-        if self.image_type not in list(DALIImageType):
-            self.fail(f"`image_type` is a member of DALIImageType, not {self.image_type!r}.")
+        check_choice(self, "image_type", list(DALIImageType))
 
     def run(self, call: Call) -> Sequence[Column]:
         images = read_headers(call, self.input, self.image_type, self.adjust_orientation)

@@ -4,6 +4,7 @@ import numpy as np
 
 from raypipe import types
 from raypipe.batch.column import Column, Ints
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers, given, side_by_side
 from raypipe.fn.image.base import ImageOperator
 from raypipe.fn.image.limits import require_size
@@ -85,8 +86,7 @@ class Resize(Resampler):
         by_side = given(self.resize_shorter), given(self.resize_longer)
         if sum([given(self.size), any(map(given, (self.resize_x, self.resize_y, self.resize_z))), *by_side]) != 1:
             self.fail("give exactly one of `size`, `resize_x`/`y`/`z`, `resize_shorter` and `resize_longer`.")
-        if self.mode not in _MODES:
-            self.fail(f"`mode` is one of {_MODES}, not {self.mode!r}.")
+        check_choice(self, "mode", _MODES)
         if self.mode != "default" and any(by_side):
             self.fail("`mode` cannot be combined with `resize_shorter` or `resize_longer`.")
         if (self.roi_start is None) != (self.roi_end is None):

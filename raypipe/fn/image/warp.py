@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from raypipe import types
 from raypipe.batch.column import Column, Ints
 from raypipe.fn.cast import convert, round_half_away
-from raypipe.fn.checks import require_room
+from raypipe.fn.checks import check_choice, require_room
 from raypipe.fn.image.affine import Matrices, between, invert, product, rotations
 from raypipe.fn.image.arguments import Numbers
 from raypipe.fn.image.layouts import CHANNELS_LAST, split_leading
@@ -41,8 +41,7 @@ class Warp(PixelOperator):
     refused = {"output_dtype": None}  # noqa: RUF012
 
     def check(self) -> None:
-        if self.interp_type not in (types.INTERP_NN, types.INTERP_LINEAR):
-            self.fail(f"`interp_type` is INTERP_NN or INTERP_LINEAR, not {self.interp_type!r}.")
+        check_choice(self, "interp_type", (types.INTERP_NN, types.INTERP_LINEAR))
 
     def natural_size(self, call: Call, extent: Ints) -> NDArray[Any]:
         return extent

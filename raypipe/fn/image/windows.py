@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from raypipe.batch.column import Ints
+from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers, given, side_by_side
 from raypipe.fn.image.base import ImageOperator
 from raypipe.fn.image.bounds import OutOfBounds, require_inside, trim
@@ -49,8 +50,7 @@ class FixedWindow(ImageOperator):
             self.fail("give either `crop`, or `crop_h` and `crop_w`.")
         if not isinstance(self.crop, DataNode | None) and np.size(self.crop) not in (2, 3):
             self.fail(f"`crop` is (height, width) or (depth, height, width), not {self.crop}.")
-        if self.rounding not in ("round", "truncate"):
-            self.fail(f"`rounding` is 'round' or 'truncate', not {self.rounding!r}.")
+        check_choice(self, "rounding", ("round", "truncate"))
 
     def window(self, view: View, call: Call) -> tuple[Ints, Ints]:
         """Each sample's corner and size, which may reach outside the image."""

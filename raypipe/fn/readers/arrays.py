@@ -6,7 +6,7 @@ import numpy as np
 
 from raypipe.batch.column import Column, Ints
 from raypipe.fn.cast import convert
-from raypipe.fn.checks import given_arguments
+from raypipe.fn.checks import check_choice, given_arguments
 from raypipe.fn.decoders.arrays import decode_arrays
 from raypipe.fn.image.bounds import require_inside, trim
 from raypipe.fn.image.cut import cut
@@ -46,8 +46,7 @@ class Numpy(ListedFiles):
 
     def check(self) -> None:
         super().check()
-        if self.out_of_bounds_policy not in (policies := ("error", "pad", "trim_to_shape")):
-            self.fail(f"`out_of_bounds_policy` is one of {policies}, not {self.out_of_bounds_policy!r}.")
+        check_choice(self, "out_of_bounds_policy", ("error", "pad", "trim_to_shape"))
         for names in given_arguments(self, _STARTS), given_arguments(self, _ENDS):
             if len(names) > 1:
                 self.fail(f"give only one of `{names[0]}` and `{names[1]}`.")

@@ -2,6 +2,8 @@
 
 Both libraries read the same batch in place, and neither delivers the results. A step applies a quick operator
 many times, so that what a step costs either library in itself, feeding included, is a small part of each row.
+As after any reader, raypipe runs small steps several at a time. `--steps-apart` keeps it from that, as an external
+source or a Python operator in the graph would.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import pkgutil
 import re
 import statistics
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,21 +31,34 @@ from raypipe.batch.column import Column
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import Operator, build, operator
+from raypipe.graph.sources import Reader
 
 SIZES = ("small", "large")
 STEP_SECONDS, MOST_REPEATS = 0.003, 64
 
 
 @operator("_resident")
-class Resident(Operator):
+class Resident(Reader):
     """Gives the same batch at every step without a copy, as DALI's `repeat_last` with `no_copy` does."""
 
-    column: Column
+    samples: Samples
+    steps_apart: bool
 
-    outside_identity = ("column",)
+    outside_identity = ("samples",)
+    size = 1 << 40
+
+    @property
+    def sees_the_batch(self) -> bool:
+        return self.steps_apart
+
+    def prepare(self) -> None:
+        self._columns: dict[int, Column] = {}
 
     def run(self, call: Call) -> Sequence[Column]:
-        return [dataclasses.replace(self.column)]  # without what earlier steps have found out about it
+        if len(call) not in self._columns:
+            arrays = self.samples.arrays * (len(call) // BATCH_SIZE)
+            self._columns[len(call)] = Column.from_samples(arrays, self.samples.layout)
+        return [dataclasses.replace(self._columns[len(call)])]  # without what earlier steps have found out about it
 
 
 @operator("_sink")
@@ -65,10 +81,11 @@ def results(case: Case, library: Any, nodes: Sequence[Any]) -> list[Any]:
     return list(returned) if isinstance(returned, list | tuple) else [returned]
 
 
-def with_raypipe(case: Case, inputs: Sequence[Samples], repeats: int, threads: int, unpacked: set[bool] | None) -> Any:
-    columns = [Column.from_samples(*samples) for samples in inputs]
-    with raypipe.Pipeline(BATCH_SIZE, threads, seed=0, executor="local", prefetch_queue_depth=1) as pipe:
-        nodes = [build(Resident, column=column, preserve=True) for column in columns]
+def with_raypipe(
+    case: Case, inputs: Sequence[Samples], repeats: int, options: argparse.Namespace, unpacked: set[bool] | None
+) -> Any:
+    with raypipe.Pipeline(BATCH_SIZE, options.threads, seed=0, executor="local", prefetch_queue_depth=1) as pipe:
+        nodes = [build(Resident, samples=samples, steps_apart=options.steps_apart, preserve=True) for samples in inputs]
         for _ in range(repeats):
             outputs = results(case, raypipe, nodes)
             for node in outputs:
@@ -146,7 +163,7 @@ def measure(case: Case, size: str, options: argparse.Namespace) -> Row:
     inputs, left_unpacked = [make(size == "large") for make in case.inputs], set()
 
     def timed(repeats: int, seconds: float, rounds: int, unpacked: set[bool] | None) -> list[float]:
-        ours = with_raypipe(case, inputs, repeats, options.threads, unpacked)
+        ours = with_raypipe(case, inputs, repeats, options, unpacked)
         pipes = [ours, with_dali(case, inputs, repeats, options.threads)]
         for pipe in pipes:
             pipe.run()
@@ -190,6 +207,7 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, help="only these samples")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--cpu-time", action="store_true", help="the process's CPU time, with one thread")
+    parser.add_argument("--steps-apart", action="store_true", help="raypipe runs one step at a time")
     parser.add_argument("--seconds", type=float, default=0.06, help="for each library in each round")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -199,6 +217,7 @@ def main() -> None:
     if not cases:
         parser.error(f"no case matches. There are: {', '.join(all_cases())}")
     keep_freed_memory()
+    warnings.showwarning = lambda *_: None  # DALI overrides filters, and warns for every use of an old name
     console, rows = Console(width=110, markup=False), []
     with console.status("") as status:
         for case in cases:

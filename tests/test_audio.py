@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 
 import numpy as np
@@ -253,3 +254,21 @@ def test_nonsilent_region(arguments, device):
 def test_bad_arguments(graph, inputs, error, message):
     with pytest.raises(error, match=message):
         ours(graph, inputs)
+
+
+@pytest.mark.parametrize("arguments", [{"sample_rate": 16000.0, "downmix": True}, {"dtype": "INT16"}])
+def test_a_batch_of_unlike_files_gives_what_each_gives_alone(arguments):
+    signal, files = np.random.default_rng(0).uniform(-0.5, 0.5, (500, 2)), []
+    for format, rate, channels in itertools.product(["WAV", "FLAC"], [8000, 16000], [1, 2]):
+        soundfile.write(file := io.BytesIO(), signal[:, :channels], rate, format=format)
+        files.insert(len(files) // 2, np.frombuffer(file.getvalue(), np.uint8))
+    graph = use("decoders.audio", **arguments)
+    for number, (together, _) in enumerate(ours(graph, files)):
+        assert_same(together, [ours(graph, [file])[number][0][0] for file in files])
+
+
+@pytest.mark.parametrize("kept", [10, 20_000, -1])
+def test_an_ogg_file_that_is_cut_short_is_refused(kept):
+    soundfile.write(file := io.BytesIO(), np.random.default_rng(0).uniform(-0.5, 0.5, 160_000), 16000, format="OGG")
+    with pytest.raises(OperatorError, match="cut short"):
+        ours(use("decoders.audio"), [np.frombuffer(file.getvalue()[:kept], np.uint8)])

@@ -1,73 +1,89 @@
 """Sound files. libsndfile decodes them, but for 16-bit WAV, whose samples need only be copied."""
 
 import io
-import struct
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raypipe.batch.column import Array, Column, Ints
 from raypipe.errors import ResourceError
-from raypipe.jit import kernel
+from raypipe.jit import kernel, read_only
 
+WAV = np.dtype([(name, np.int64) for name in ("is_plain", "start", "frames", "channels", "rate", "size", "missing")])
+"""`size` is what the header says of the sound's bytes, and `missing` how many of them the file lacks."""
+
+_RIFF, _WAVE, _FORMAT, _DATA, _OGG = (
+    int.from_bytes(name, "little") for name in b"RIFF,WAVE,fmt ,data,OggS".split(b",")
+)
+_OGG_HEADER = 27
 _PCM = 1
 _UNKNOWN_SIZE = 0x7FFFF000  # a writer that cannot seek leaves this or more
 _FROM_16_BITS: dict[str, Any] = {"f": np.float32(2.0**-15), "i": np.int32(1 << 16), "h": np.int16(1)}
 
 
-class Sound:
-    """A file whose header has been read. A `ValueError` says what is wrong with it."""
-
-    rate: int
-    frames: int
-    channels: int
-    holds_integers: bool
-
-    def read_into(self, target: NDArray[Any]) -> None:
-        """`target` is contiguous, and (frames, channels). It is FLOAT, or if the file holds integers INT16 or INT32."""
-        raise NotImplementedError
-
-
-class _PlainWav(Sound):
-    holds_integers = True
-
-    def __init__(self, data: NDArray[np.uint8], rate: int, channels: int) -> None:
-        self.rate, self.channels, self.frames = rate, channels, len(data) // (2 * channels)
-        self._samples = np.frombuffer(data.data.toreadonly(), "<i2", self.frames * channels)
-
-    def read_into(self, target: NDArray[Any]) -> None:
-        _widen(self._samples, _FROM_16_BITS[target.dtype.char], target.reshape(-1))
+@kernel
+def _number(data: NDArray[np.uint8], at: int, size: int) -> int:
+    value = 0
+    for index in range(size):
+        value += int(data[at + index]) * (1 << 8 * index)
+    return value
 
 
 @kernel
-def _widen(samples: NDArray[np.int16], factor: Any, target: NDArray[Any]) -> None:
-    for index in range(len(samples)):
-        target[index] = samples[index] * factor
+def _parse_wav(data: NDArray[np.uint8], at: int, end: int, header: Any) -> None:
+    if end - at < 12 or _number(data, at, 4) != _RIFF or _number(data, at + 8, 4) != _WAVE:
+        return
+    at, is_16_bit = at + 12, False
+    while at + 8 <= end:
+        name, size, at = _number(data, at, 4), _number(data, at + 4, 4), at + 8
+        if name == _FORMAT and 16 <= size <= end - at:
+            is_16_bit = _number(data, at, 2) == _PCM and _number(data, at + 14, 2) == 16
+            header.channels, header.rate = _number(data, at + 2, 2), _number(data, at + 4, 4)
+        elif name == _DATA:
+            header.size, header.missing = size, max(0, at + size - end) if size < _UNKNOWN_SIZE else 0
+            if is_16_bit and header.channels and header.rate and size:
+                header.is_plain, header.start, header.frames = 1, at, min(size, end - at) // (2 * header.channels)
+            return
+        at += size + size % 2
 
 
-class _Encoded(Sound):
-    def __init__(self, data: NDArray[np.uint8]) -> None:
-        try:
-            import soundfile
-        except ImportError as error:
-            hint = "install it with `pip install '.[audio]'` in a clone of raypipe"
-            raise ResourceError(f"Sound files other than 16-bit WAV need soundfile: {hint}.") from error
-        try:
-            self._file = file = soundfile.SoundFile(_Memory(data.tobytes()))
-        except soundfile.LibsndfileError as error:
-            raise ValueError(f"it is not a WAV, FLAC or Ogg file ({error.error_string})") from None
-        file.seekable = lambda: False  # or it would seek after reading, which decodes part of a FLAC file again
-        self.rate, self.frames, self.channels = file.samplerate, file.frames, file.channels
-        self.holds_integers = file.subtype.startswith("PCM")
+@kernel
+def _wav_headers(data: NDArray[np.uint8], starts: Ints, sizes: Ints) -> NDArray[Any]:
+    headers: NDArray[Any] = np.zeros(len(starts), WAV)
+    for row, header in enumerate(headers):
+        _parse_wav(data, starts[row], starts[row] + sizes[row], header)
+    return headers
 
-    def read_into(self, target: NDArray[Any]) -> None:
-        try:
-            with self._file as file:
-                found = file.buffer_read_into(target, target.dtype.name) if target.size else 0
-        except RuntimeError as error:
-            raise ValueError(f"it is damaged ({error})") from None
-        if found < self.frames:
-            raise ValueError(f"it is cut short: it has {found:,} of {self.frames:,} frames")
+
+def wav_headers(files: Column) -> NDArray[Any]:
+    """They also show any WAV file that is cut short, which libsndfile would pass."""
+    return _wav_headers(read_only(files.data), files.starts.copy(), files.sizes.copy())
+
+
+@kernel
+def _widen(data: NDArray[np.uint8], headers: NDArray[Any], factor: Any, target: NDArray[Any], starts: Ints) -> None:
+    for row, header in enumerate(headers):
+        samples = data[header.start : header.start + 2 * header.frames * header.channels].view(np.int16)
+        own = target[starts[row] :]
+        for index in range(len(samples)):
+            own[index] = samples[index] * factor
+
+
+def read_plain_wavs(files: Column, headers: NDArray[Any], target: Array, starts: Ints) -> None:
+    """`target` is FLOAT, INT16 or INT32, and has room for each file's frames from its start."""
+    _widen(read_only(files.data), headers, _FROM_16_BITS[target.dtype.char], target, starts)
+
+
+@kernel
+def _ends_inside_an_ogg_page(data: NDArray[np.uint8]) -> bool:
+    at = 0
+    while at + 4 <= len(data) and _number(data, at, 4) == _OGG:
+        if (at := at + _OGG_HEADER) > len(data):
+            break
+        count = _number(data, at - 1, 1)  # of the bytes that add up to the page's length
+        at += count + int(data[at : at + count].astype(np.int64).sum())
+    return at > len(data)
 
 
 class _Memory(io.BytesIO):
@@ -76,25 +92,28 @@ class _Memory(io.BytesIO):
         return super().seek(offset if whence else max(0, offset), whence)
 
 
-def open_sound(data: NDArray[np.uint8]) -> Sound:
-    return _plain_wav(data) or _Encoded(data)
+def opened(data: NDArray[np.uint8]) -> Any:
+    """A `soundfile.SoundFile`. A `ValueError` says what is wrong with it."""
+    try:
+        import soundfile
+    except ImportError as error:
+        hint = "install it with `pip install '.[audio]'` in a clone of raypipe"
+        raise ResourceError(f"Sound files other than 16-bit WAV need soundfile: {hint}.") from error
+    if _ends_inside_an_ogg_page(read_only(data)):  # libsndfile would give what there is
+        raise ValueError("it is cut short")
+    try:
+        file = soundfile.SoundFile(_Memory(data.tobytes()))
+    except soundfile.LibsndfileError as error:
+        raise ValueError(f"it is not a WAV, FLAC or Ogg file ({error.error_string})") from None
+    file.seekable = lambda: False  # or it would seek after reading, which decodes part of a FLAC file again
+    return file
 
 
-def _plain_wav(data: NDArray[np.uint8]) -> Sound | None:
-    """It also refuses any WAV file that is cut short, which libsndfile would pass."""
-    view = data.data
-    if bytes(view[:4]) != b"RIFF" or bytes(view[8:12]) != b"WAVE":
-        return None
-    place, encoding, channels, rate, bits = 12, 0, 0, 0, 0
-    while place + 8 <= len(view):
-        name, size = struct.unpack_from("<4sI", view, place)
-        place, left = place + 8, len(view) - place - 8
-        if name == b"fmt " and 16 <= size <= left:
-            encoding, channels, rate, bits = struct.unpack_from("<HHI6xH", view, place)
-        elif name == b"data":
-            if left < size < _UNKNOWN_SIZE:
-                raise ValueError(f"it is cut short: it has {left:,} of {size:,} bytes of sound")
-            is_plain = (encoding, bits) == (_PCM, 16) and channels and rate and size
-            return _PlainWav(data[place : place + size], rate, channels) if is_plain else None
-        place += size + size % 2
-    return None
+def read_all(file: Any, target: NDArray[Any]) -> None:
+    """`target` is FLOAT, or if the file holds integers INT16 or INT32."""
+    try:
+        found = file.buffer_read_into(target, target.dtype.name) if target.size else 0
+    except RuntimeError as error:
+        raise ValueError(f"it is damaged ({error})") from None
+    if found < file.frames:
+        raise ValueError(f"it is cut short: it has {found:,} of {file.frames:,} frames")

@@ -11,7 +11,7 @@ from raypipe.jit import kernel, read_only
 WORTH_COMPILING = 1 << 12
 """Fewer elements are left to NumPy, which gives the same bytes."""
 
-_PIECE, _TILE = 1 << 16, 512
+_PIECE_BYTES, _TILE = 1 << 18, 512
 _ADD, _SUBTRACT, _SUBTRACT_FROM, _MULTIPLY, _DIVIDE, _DIVIDE_INTO = range(6)
 COMBINATIONS = {
     "add": (_ADD, _ADD),
@@ -25,13 +25,14 @@ COMBINATIONS = {
 def in_pieces(function: Callable[..., Array], *operands: Array) -> Array:
     """Apply an elementwise function to flat arrays, or single values, so that its temporaries stay in the cache."""
     size = max(operand.size for operand in operands)
-    if size <= 4 * _PIECE or not isinstance(operands[0], np.ndarray):
+    step = _PIECE_BYTES // max(operand.itemsize for operand in operands if operand.size == size)
+    if size <= 4 * step or not isinstance(operands[0], np.ndarray):
         return function(*operands)
     result = None
-    for first in range(0, size, _PIECE):
-        piece = function(*(operand if operand.size == 1 else operand[first : first + _PIECE] for operand in operands))
+    for first in range(0, size, step):
+        piece = function(*(operand if operand.size == 1 else operand[first : first + step] for operand in operands))
         result = allocate(size, piece.dtype) if result is None else result
-        result[first : first + _PIECE] = piece
+        result[first : first + step] = piece
     return result
 
 

@@ -6,7 +6,7 @@ from dataclasses import field
 from raypipe import types
 from raypipe.batch.column import Column
 from raypipe.fn.cast import convert
-from raypipe.fn.decoders.files import open_each
+from raypipe.fn.checks import require_files
 from raypipe.formats import npy
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
@@ -33,7 +33,13 @@ class Numpy(Operator):
 
 
 def decode_arrays(call: Call, files: Column, dtype: DALIDataType | None = None) -> Column:
-    arrays = open_each(call, files, npy.parse)
+    arrays = []
+    for row, file in enumerate(require_files(files).samples()):
+        try:
+            arrays.append(npy.parse(file))
+        except ValueError as error:
+            call.reject(row, f"{error}.")
+    call.stop_if_rejected()
     if dtype is not None:
         arrays = [convert(array, types.to_numpy_type(dtype)) for array in arrays]
     forms = {(array.ndim, array.dtype) for array in arrays}

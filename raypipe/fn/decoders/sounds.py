@@ -11,13 +11,13 @@ from raypipe import types
 from raypipe.batch.column import Column, allocate
 from raypipe.fn.audio.resampling import check_quality, in_units_of
 from raypipe.fn.cast import convert
-from raypipe.fn.checks import check_choice, require_room
-from raypipe.fn.decoders.files import open_each
-from raypipe.formats.audio import Sound, open_sound
+from raypipe.fn.checks import MOST_BYTES, check_choice, require_files, require_room
+from raypipe.formats import audio as sound_files
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import Operator, expose, operator
 from raypipe.kernels.resample import resample
+from raypipe.kernels.twins import in_parts
 from raypipe.kernels.waveform import mix_down
 from raypipe.types import DALIDataType
 
@@ -49,41 +49,67 @@ class Audio(Operator):
         check_choice(self, "dtype", (types.FLOAT, types.INT16, types.INT32))
 
     def run(self, call: Call) -> Sequence[Column]:
-        sounds = open_each(call, call.host_input(self.input), open_sound)
-        wanted = call.scalars("sample_rate", np.float32)
+        files, wanted = require_files(call.host_input(self.input)), call.scalars("sample_rate", np.float32)
         call.require((wanted >= 0) & (wanted < np.inf), lambda row: f"{wanted[row]} is not a sample rate.")
-        headers = np.array([(sound.frames, sound.channels, sound.rate) for sound in sounds], float)
-        shapes, rates = headers[:, :2], np.where(wanted > 0, wanted, headers[:, 2])
-        require_room(call, shapes, np.float32)
-        shapes[:, 0] = np.ceil(shapes[:, 0] * rates / headers[:, 2])
-        shapes = shapes[:, :1] if self.downmix else shapes
-        require_room(call, shapes, np.float32)
-        result = Column.empty(shapes.astype(np.int64), types.to_numpy_type(self.dtype))
-        targets, new_rates = result.samples(), rates.tolist()
+        wavs = sound_files.wav_headers(files)
+        missing, is_plain = wavs["missing"], wavs["is_plain"] == 1
+        call.require(missing == 0, lambda row: f"it is cut short by {missing[row]:,} of {wavs['size'][row]:,} bytes.")
+        rates = np.where(wanted > 0, wanted, wavs["rate"])
+        frames = np.maximum(wavs["frames"], np.ceil(wavs["frames"] * rates / np.maximum(wavs["rate"], 1)))
+        require_room(call, np.column_stack([frames, wavs["channels"] * is_plain]), np.float32)
+        # Plain WAV files that need the same steps are decoded together.
+        kinds, parts = 2 * (rates != wavs["rate"]) + ((wavs["channels"] > 1) & bool(self.downmix)), []
+        for kind in set(kinds[is_plain].tolist()):
+            rows = np.flatnonzero(is_plain & (kinds == kind))
+            parts.append((rows, self._from_wavs(call, files, wavs[rows], rates[rows], as_they_are=not kind)))
+        if len(others := np.flatnonzero(~is_plain)):
+            signals: dict[int, NDArray[Any]] = {}
 
-        def decode(row: int) -> None:
-            try:
-                self._decode(call, sounds[row], new_rates[row], targets[row][:, None] if self.downmix else targets[row])
-            except ValueError as error:
-                call.reject(row, f"{error}.")
+            def decode(row: int) -> None:
+                try:
+                    signals[row], rates[row] = self._from_any(call, files.sample(row), wanted.item(row))
+                except ValueError as error:
+                    call.reject(row, f"{error}.")
 
-        call.replica.share(decode, range(len(call)))
+            call.replica.share(decode, others.tolist())
+            call.stop_if_rejected()
+            parts.append((others, Column.from_samples([signals[row] for row in others.tolist()])))
+        result = parts[0][1] if len(parts) == 1 else Column.interleaved(parts)
+        result = result.reshaped(result.shapes[:, :1].copy(), "") if self.downmix else result
         return [result, Column.from_array(rates.astype(np.float32))]
 
-    def _decode(self, call: Call, sound: Sound, rate: float, target: NDArray[Any]) -> None:
-        keeps_channels = sound.channels == target.shape[1]
-        if rate == sound.rate and keeps_channels and (sound.holds_integers or self.dtype == types.FLOAT):
-            sound.read_into(target)
-            return
-        signal = allocate(sound.frames * sound.channels, np.float32).reshape(sound.frames, sound.channels)
-        sound.read_into(signal)
-        signal = signal if keeps_channels else mix_down(signal)[:, None]
-        if rate != sound.rate:
-            lengths, steps = np.array([len(target)]), np.array([sound.rate / rate])
-            signal = resample(call.replica.share, Column.from_array(signal[None]), lengths, steps, self.quality).sample(
-                0
-            )
-        target[:] = convert(in_units_of(signal, target.dtype), target.dtype)
+    def _from_wavs(self, call: Call, files: Column, wavs: Any, rates: NDArray[Any], as_they_are: bool) -> Column:
+        dtype = types.to_numpy_type(self.dtype) if as_they_are else np.dtype(np.float32)
+        signals = Column.empty(np.column_stack([wavs["frames"], wavs["channels"]]), dtype)
+
+        def read(part: slice) -> None:
+            sound_files.read_plain_wavs(files, wavs[part], signals.data, signals.starts[part])
+
+        in_parts(call.replica.share, signals.sizes, read)
+        return signals if as_they_are else self._converted(call, signals, wavs["rate"], rates)
+
+    def _from_any(self, call: Call, data: NDArray[np.uint8], rate: float) -> tuple[NDArray[Any], float]:
+        with sound_files.opened(data) as file:
+            own_rate, rate = file.samplerate, rate or file.samplerate
+            if 4 * file.frames * file.channels * max(1, rate / own_rate) > MOST_BYTES:
+                raise ValueError(f"its {file.frames:,} frames are over the limit of {MOST_BYTES >> 30} GiB a sample")
+            is_exact = self.dtype == types.FLOAT or file.subtype.startswith("PCM")
+            as_it_is = is_exact and rate == own_rate and not (self.downmix and file.channels > 1)
+            signal = allocate(file.frames * file.channels, types.to_numpy_type(self.dtype) if as_it_is else np.float32)
+            sound_files.read_all(file, signal := signal.reshape(file.frames, file.channels))
+        if not as_it_is:
+            signal = self._converted(call, Column.from_array(signal[None]), *np.array([[own_rate], [rate]])).sample(0)
+        return signal, rate
+
+    def _converted(self, call: Call, signals: Column, own_rates: NDArray[Any], rates: NDArray[Any]) -> Column:
+        """FLOAT signals, which all need the same steps."""
+        if self.downmix and signals.shapes[0, 1] > 1:
+            signals = Column.from_samples([mix_down(signal)[:, None] for signal in signals.samples()])
+        if rates[0] != own_rates[0]:
+            lengths = np.ceil(signals.shapes[:, 0] * rates / own_rates).astype(np.int64)
+            signals = resample(call.replica.share, signals, lengths, own_rates / rates, self.quality)
+        dtype = types.to_numpy_type(self.dtype)
+        return signals.with_data(convert(in_units_of(signals.data, dtype), dtype))
 
 
 audio = expose(Audio)

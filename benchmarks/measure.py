@@ -11,13 +11,16 @@ from recipes import CORES
 from rich.console import Console
 from rich.table import Table
 
+RAY_WARM_UP_SECONDS = 9  # until then processes are still starting, on the same cores
+
 
 def report_rate(batch_sizes: Iterator[int], seconds: float) -> None:
     """In a contender's process: print the time to the first batch, and the rate after a warm-up."""
     began = time.perf_counter()
     next(batch_sizes)
     first = time.perf_counter() - began
-    _count_for(batch_sizes, seconds / 2)
+    uses_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    _count_for(batch_sizes, max(seconds / 2, RAY_WARM_UP_SECONDS * uses_ray))
     print("\nRESULT", json.dumps({"rate": _count_for(batch_sizes, seconds), "first": first}), flush=True)
 
 

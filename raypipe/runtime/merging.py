@@ -7,6 +7,8 @@ from raypipe.batch.column import Column
 from raypipe.runtime.envelope import Envelope
 from raypipe.runtime.replacement import Job
 
+_COPIED_BYTES = 512 << 10
+
 
 def with_splitting(job: Job) -> Job:
     def run(envelopes: list[Envelope]) -> list[Envelope]:
@@ -34,10 +36,11 @@ def _split(merged: Envelope) -> list[Envelope]:
 
 
 def _pieces(column: Column, bounds: tuple[int, ...]) -> list[Column]:
-    """Copies, so that a batch that is kept does not hold on to its neighbours. The column is packed."""
+    """Small ones are copies, so that keeping a batch does not keep many neighbours. The column is packed."""
     offsets, pieces = [*column.starts[list(bounds[:-1])].tolist(), column.data.size], list[Column]()
     for (first, last), (start, stop) in zip(pairwise(bounds), pairwise(offsets), strict=True):
-        data = column.data[start:stop].copy()
+        data = column.data[start:stop]
+        data = data.copy() if data.nbytes < _COPIED_BYTES else data
         if pieces and column.is_dense and len(pieces[-1]) == last - first:
             pieces.append(pieces[-1].with_data(data))
         else:

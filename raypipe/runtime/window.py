@@ -15,7 +15,7 @@ from raypipe.runtime.threads import Threads
 from raypipe.runtime.worker import Worker
 from raypipe.sampling.schedule import Position
 
-_CALL_SECONDS, _CALL_BYTES, _CALL_STEPS = 0.1, 4 << 20, 64  # small batches share a call up to these
+_CALL_SECONDS, _CALL_BYTES, _CALL_STEPS = 0.1, 32 << 20, 64  # small batches share a call up to these
 _POLL_SECONDS = 0.25
 
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -100,11 +100,16 @@ def _node_memory() -> int:
 class DiskFile(CacheFile):
     """The budget is the whole folder's. Caches that no process has open make way, the longest unused first."""
 
-    def __init__(self, folder: Path, name: str, max_bytes: int | None) -> None:
+    def __init__(self, folder: Path, name: str, max_bytes: int | None, is_spoilt: Callable[[int], bool]) -> None:
+        """If `is_spoilt` says so of its descriptor, and nobody else has the file open, it is emptied."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._own, lock = folder, folder / f"{name}.cache", folder / "raypipe.lock"
+        self._folder, lock = folder, folder / "raypipe.lock"
         with _locked(lock):
-            descriptor = os.open(self._own, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            descriptor = os.open(folder / f"{name}.cache", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if is_spoilt(descriptor):
+                    os.ftruncate(descriptor, 0)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
             os.utime(descriptor)
             usable = shutil.disk_usage(folder).free + sum(found.st_size for found in self._caches().values())
@@ -117,13 +122,6 @@ class DiskFile(CacheFile):
             if room < wanted and _remove_if_unused(path):
                 room += caches[path].st_size
         return room
-
-    def empty_if_unused(self) -> None:
-        """Call it with the lock, and before mapping the file."""
-        with suppress(BlockingIOError):
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.ftruncate(self.descriptor, 0)
-        fcntl.flock(self.descriptor, fcntl.LOCK_SH)
 
     def _caches(self) -> dict[Path, os.stat_result]:
         return {path: path.lstat() for path in self._folder.glob("raypipe-" + "[0-9a-f]" * 24 + ".cache")}

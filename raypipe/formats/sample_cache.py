@@ -9,7 +9,9 @@ import errno
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -17,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Column, Ints, Kind
-from raypipe.formats.cache_files import CacheFile, DiskFile
+from raypipe.formats.cache_files import DiskFile, MemoryFile
 
 _STORED, _DROPPED, _FORMS_AT, _FORMS_SIZE, _FORMS_CHECKSUM, _HEADER_WORDS = range(6)
 _CHECKSUM, _INDEX, _STAMP, _ENTRY_WORDS = range(4)
@@ -34,15 +36,16 @@ class _Form(NamedTuple):
 class SampleCache:
     """When it is full it keeps what it has: in shuffled epochs no other choice gives more hits."""
 
-    def __init__(self, file: CacheFile, samples: int) -> None:
-        self._file, self._forms = file, list[_Form]()
-        self._checked = np.zeros(samples, np.int64) if isinstance(file, DiskFile) else None
+    def __init__(self, name: str, folder: str | None, max_bytes: int | None, samples: int) -> None:
+        """Without a `folder` it is in memory."""
         head = (_HEADER_WORDS + samples) * _WORD
+        is_spoilt = partial(_is_spoilt, head=head)
+        file = DiskFile(Path(folder), name, max_bytes, is_spoilt) if folder else MemoryFile(name, max_bytes)
+        self._file, self._forms = file, list[_Form]()
+        self._checked = np.zeros(samples, np.int64) if folder else None
         if head > file.max_bytes:
             raise ValueError(f"`max_bytes` is {file.max_bytes:,}, but the index of {samples:,} samples takes {head:,}")
         with file.locked():
-            if isinstance(file, DiskFile) and (file.size < head or self._is_spoilt()):
-                file.empty_if_unused()
             file.room(head - file.size)
             os.posix_fallocate(file.descriptor, 0, head)
         words = np.asarray(file.mapped("r+", head)).view(np.int64)
@@ -146,18 +149,22 @@ class SampleCache:
         return rows[good], [column.take(good) for column in columns]
 
     def _known_forms(self) -> list[_Form]:
-        self._forms = self._forms or self._read_forms(self._header)
+        self._forms = self._forms or _read_forms(self._file.descriptor, self._header)
         return self._forms
 
-    def _read_forms(self, header: Ints) -> list[_Form]:
-        at, size, checksum = header[_FORMS_AT:].tolist()
-        text = os.pread(self._file.descriptor, size, at) if 0 < at < at + size <= self._file.size else b""
-        return [_Form(*form) for form in json.loads(text)] if text and google_crc32c.value(text) == checksum else []
 
-    def _is_spoilt(self) -> bool:
-        """Space is never used again, so a file that is damaged, or much of which is stale, begins anew."""
-        header = np.frombuffer(os.pread(self._file.descriptor, _HEADER_WORDS * _WORD, 0), np.int64)
-        return not self._read_forms(header) or header[_DROPPED] > header[_STORED] // 4
+def _read_forms(descriptor: int, header: Ints) -> list[_Form]:
+    at, size, checksum = header[_FORMS_AT:].tolist()
+    text = os.pread(descriptor, size, at) if 0 < at < at + size <= os.fstat(descriptor).st_size else b""
+    return [_Form(*form) for form in json.loads(text)] if text and google_crc32c.value(text) == checksum else []
+
+
+def _is_spoilt(descriptor: int, head: int) -> bool:
+    """Space is never used again, so a file that is damaged, or much of which is stale, begins anew."""
+    if os.fstat(descriptor).st_size < head:
+        return True
+    header = np.frombuffer(os.pread(descriptor, _HEADER_WORDS * _WORD, 0), np.int64)
+    return not _read_forms(descriptor, header) or header[_DROPPED] > header[_STORED] // 4
 
 
 def _entry_width(forms: Sequence[_Form]) -> int:

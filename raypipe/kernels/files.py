@@ -13,12 +13,28 @@ _open = types.ExternalFunction("open", types.intc(types.intp, types.intc))
 _seek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
 _read_at = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types.intp, types.int64))
 _read_into = types.ExternalFunction("preadv", types.intp(types.intc, types.intp, types.intc, types.int64))
+_status = types.ExternalFunction("statx", types.intc(types.intc, types.intp, types.intc, types.uintc, types.intp))
 _close = types.ExternalFunction("close", types.intc(types.intc))
 
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # without O_NONBLOCK, opening a named pipe would hang
 _SEEK_END = os.SEEK_END
 _MOST_PARTS, _GAP_BYTES = 256, 4096
 UNREAD = -1
+_HERE, _ASK_THE_SERVER, _BASIC_FIELDS = -100, 0x2000, 0x7FF  # AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS
+
+
+@kernel
+def _read_statuses(paths: NDArray[np.uint8], path_starts: Ints, statuses: Ints) -> None:
+    for row, start in enumerate(path_starts):
+        path, status = np.intp(paths.ctypes.data) + start, np.intp(statuses[row].ctypes.data)
+        _status(np.intc(_HERE), path, np.intc(_ASK_THE_SERVER), np.uintc(_BASIC_FIELDS), status)
+
+
+def file_states(paths: NDArray[np.uint8], path_starts: Ints) -> Ints:
+    """Each file's times of change and of modification, size and inode; or zeros."""
+    words = np.zeros((len(path_starts), 32), np.int64)  # `struct statx` is the same on every processor
+    _read_statuses(paths, path_starts, words)
+    return np.column_stack([words[:, [12, 14]] * 10**9 + words[:, [13, 15]], words[:, [5, 4]]])
 
 
 @kernel

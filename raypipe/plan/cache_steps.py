@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import field
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from raypipe.batch.column import Column
-from raypipe.formats.cache_files import DiskFile, MemoryFile
 from raypipe.formats.sample_cache import SampleCache
+from raypipe.formats.stamps import combined
 from raypipe.graph.cache import Cache
 from raypipe.graph.call import Call
 from raypipe.graph.fingerprint import digest
@@ -68,16 +67,13 @@ class LookUp(CacheStep):
     def store(self, call: Call) -> SampleCache:
         def open_store() -> SampleCache:
             name = f"raypipe-{digest([self.identity_of_results, self.depends_on_gpu and call.replica.has_gpu])}"
-            file = DiskFile(Path(self.path), name, self.max_bytes) if self.path else MemoryFile(name, self.max_bytes)
-            return SampleCache(file, call.ticket.size or 0)
+            return SampleCache(name, self.path, self.max_bytes, call.ticket.size or 0)
 
         return call.replica.kept(self, open_store)
 
     def run(self, call: Call) -> Sequence[Column]:
-        stamps = call.input(self.stamps[0]).dense()
-        for node in self.stamps[1:]:
-            other = call.input(node).dense()
-            stamps = np.where((stamps != 0) & (other != 0), (stamps * 0x2545F4914F6CDD1D + other) >> 1 | 1, 0)
+        each = np.column_stack([call.input(node).dense() for node in self.stamps])
+        stamps = each[:, 0].copy() if len(self.stamps) == 1 else combined(each) * each.all(1)
         rows, found = self.store(call).find(call.ticket.index(call.keys), stamps)
         missing = np.ones(len(call), bool)
         missing[rows] = False

@@ -22,7 +22,7 @@ from raypipe.graph.call import Call
 from raypipe.graph.operator import expose, operator
 from raypipe.graph.sources import Reader
 from raypipe.jit import read_only
-from raypipe.kernels.files import UNREAD, read_files
+from raypipe.kernels.files import UNREAD, file_states, read_files
 
 _EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 
@@ -76,17 +76,19 @@ class FileReader(Reader):
         return self._storage.type_name, self._root, hashlib.sha256(self._text.data).hexdigest()
 
     def stamps(self, call: Call, vouched: bool) -> Ints:
-        paths, _ = self._paths(call)
+        paths, terminated = self._paths(call)
         if self._is_local:
-            return np.fromiter(map(stamps.of_local_file, paths), np.int64, len(paths))
-        found = np.ones(len(paths), np.int64)
+            return stamps.of_states(file_states(terminated.data, terminated.starts))
+        if vouched:
+            return super().stamps(call, vouched)
+        states = np.empty((len(paths), stamps.STATE_LENGTH), np.int64)
 
         def ask(row: int) -> None:
             call.replica.heartbeat()
-            found[row] = stamps.of_file(*self.locate(os.fsdecode(paths[row])))
+            states[row] = stamps.remote_state(*self.locate(os.fsdecode(paths[row])))
 
-        call.replica.io.share(ask, () if vouched else range(len(paths)))
-        return found
+        call.replica.io.share(ask, range(len(paths)))
+        return stamps.of_states(states)
 
     def read_files(self, call: Call) -> Column:
         paths, terminated = self._paths(call)

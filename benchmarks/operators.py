@@ -32,9 +32,11 @@ from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import Operator, build, operator
 from raypipe.graph.sources import Reader
+from raypipe.runtime import window
 
 SIZES = ("small", "large")
-STEP_SECONDS, MOST_REPEATS = 0.003, 64
+STEP_SECONDS, TRIAL_SECONDS, MOST_REPEATS = 0.003, 0.002, 64
+MOST_MERGED_BYTES, MOST_MERGED_STEPS = window._CALL_BYTES, window._CALL_STEPS
 
 
 @operator("_resident")
@@ -52,13 +54,14 @@ class Resident(Reader):
         return self.steps_apart
 
     def prepare(self) -> None:
-        self._columns: dict[int, Column] = {}
+        fitting = MOST_MERGED_BYTES // sum(array.nbytes for array in self.samples.arrays)
+        arrays = self.samples.arrays * (1 if self.steps_apart else max(1, min(MOST_MERGED_STEPS, fitting)))
+        self._column = Column.from_samples(arrays, self.samples.layout)
 
     def run(self, call: Call) -> Sequence[Column]:
-        if len(call) not in self._columns:
-            arrays = self.samples.arrays * (len(call) // BATCH_SIZE)
-            self._columns[len(call)] = Column.from_samples(arrays, self.samples.layout)
-        return [dataclasses.replace(self._columns[len(call)])]  # without what earlier steps have found out about it
+        column, count = self._column, len(call)
+        end = column.starts.item(count - 1) + column.sizes.item(count - 1)
+        return [Column(column.data[:end], column.shapes[:count], column.starts[:count], column.layout)]
 
 
 @operator("_sink")
@@ -116,12 +119,21 @@ def with_dali(case: Case, inputs: Sequence[Samples], repeats: int, threads: int)
 def seconds_per_step(pipe: Any, seconds: float, cpu_time: bool) -> float:
     """It starts and ends with the pipeline idle, so that work done ahead is counted once."""
     wait_until_idle()
+    done = steps_computed(pipe)
     steps, began, others, own = 0, time.perf_counter(), other_threads_time(), time.thread_time()
     while time.perf_counter() < began + seconds or not steps:
         pipe.run()
         steps += 1
     own, ended = time.thread_time() - own, wait_until_idle()
+    steps = steps if done is None else steps_computed(pipe) - done
+    if not steps:  # all that it gave had been computed before
+        return seconds_per_step(pipe, seconds, cpu_time)
     return (own + other_threads_time() - others if cpu_time else ended - began) / steps
+
+
+def steps_computed(pipe: Any) -> int | None:
+    """How far raypipe is ahead varies. DALI is always one step ahead."""
+    return pipe.stats().stages[0].steps[0].samples // BATCH_SIZE if isinstance(pipe, raypipe.Pipeline) else None
 
 
 def other_threads_time() -> float:
@@ -165,16 +177,16 @@ def measure(case: Case, size: str, options: argparse.Namespace) -> Row:
     def timed(repeats: int, seconds: float, rounds: int, unpacked: set[bool] | None) -> list[float]:
         ours = with_raypipe(case, inputs, repeats, options, unpacked)
         pipes = [ours, with_dali(case, inputs, repeats, options.threads)]
-        for pipe in pipes:
+        for pipe in pipes * (3 if seconds > TRIAL_SECONDS else 1):  # until it knows a step's cost
             pipe.run()
         times = [[seconds_per_step(pipe, seconds, options.cpu_time) for pipe in pipes] for _ in range(rounds)]
         ours.close()
         return [statistics.median(own) / repeats for own in zip(*times, strict=True)]
 
-    repeats, trial = 1, timed(1, 0.002, 1, left_unpacked)
+    repeats, trial = 1, timed(1, TRIAL_SECONDS, 1, left_unpacked)
     while repeats < MOST_REPEATS and min(trial) * repeats < STEP_SECONDS:
         repeats *= 4
-        trial = timed(repeats, 0.002, 1, None) if repeats < MOST_REPEATS else trial
+        trial = timed(repeats, TRIAL_SECONDS, 1, None) if repeats < MOST_REPEATS else trial
     return Row(case.name, size, *timed(repeats, options.seconds, options.rounds, set() if any(left_unpacked) else None))
 
 

@@ -129,10 +129,10 @@ class SampleCache:
         rows = np.flatnonzero(slots > 0)
         if not len(rows) or not (forms := self._known_forms()):
             return rows[:0], []
-        width = _entry_width(forms)
-        if slots.max() > len(self._mapping) - width * _WORD:
-            self._mapping = self._file.mapped("r")
-        mapping = self._mapping[: len(self._mapping) // _WORD * _WORD]
+        width, mapping = _entry_width(forms), self._mapping
+        if slots.max() > len(mapping) - width * _WORD:
+            self._mapping = mapping = self._file.mapped("r")
+        mapping = mapping[: len(mapping) // _WORD * _WORD]
         rows = rows[slots[rows] <= len(mapping) - width * _WORD]
         entries = np.asarray(mapping).view(np.int64)[slots[rows, None] // _WORD + np.arange(width)]
         columns, at = [], _ENTRY_WORDS

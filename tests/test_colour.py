@@ -163,7 +163,7 @@ def test_noise_belongs_to_the_sample(device):
         (fn.hue, {}, [IMAGES[0][..., :2]], "2 channel.s., but must have 3"),
         (fn.hue, {}, [IMAGES[0].ravel()], "must be decoded first"),
         (fn.color_space_conversion, {"image_type": types.GRAY, "output_type": types.RGB}, IMAGES, "must have 1"),
-        (fn.color_space_conversion, {"image_type": types.RGB, "output_type": types.ANY_DATA}, IMAGES, "GRAY or YCbCr"),
+        (fn.color_space_conversion, {"image_type": types.RGB, "output_type": types.ANY_DATA}, IMAGES, "GRAY, YCbCr"),
         (fn.color_space_conversion, {"image_type": types.RGB, "output_type": types.BGR}, as_type("f"), "be uint8"),
         (fn.equalize, {}, as_type(np.int16), "be uint8"),
         (fn.lookup_table, {"keys": [1], "values": [1, 2]}, IMAGES, "1 `keys` but 2 `values`"),

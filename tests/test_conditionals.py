@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import epoch_ids, numbers, stream_bytes
 
-from raypipe import fn, pipeline_def
+from raypipe import AttrScope, fn, pipeline_def
 from raypipe.errors import GraphError, OperatorError
 
 
@@ -66,12 +66,16 @@ def test_each_sample_gets_what_python_would_compute(function, settings):
 
 
 def test_a_branch_runs_only_on_its_own_samples(executor):
+    def divided(x):
+        with AttrScope(stage="apart", replicas=1):  # so that the branch's rows cross between actors
+            return fn.python_function(x, function=lambda value: 6 // (int(value) - 3))
+
     def safe(x):
-        if x != 3 and fn.python_function(x, function=lambda value: 6 // (int(value) - 3)) > 1:
+        if x != 3 and divided(x) > 1:
             return 1
         return 0
 
-    assert traced(safe, 7, executor=executor, fuse=False) == [0, 0, 0, 0, 1, 1, 1]
+    assert traced(safe, 7, executor=executor, fuse=executor == "ray") == [0, 0, 0, 0, 1, 1, 1]
 
 
 def test_images_in_branches(photos, device):

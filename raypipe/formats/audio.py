@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from raypipe.batch.column import Array, Column, Ints
 from raypipe.errors import ResourceError
+from raypipe.formats.integers import integer_at
 from raypipe.jit import kernel, read_only
 
 WAV = np.dtype([(name, np.int64) for name in ("is_plain", "start", "frames", "channels", "rate", "size", "missing")])
@@ -23,23 +24,15 @@ _FROM_16_BITS: dict[str, Any] = {"f": np.float32(2.0**-15), "i": np.int32(1 << 1
 
 
 @kernel
-def _number(data: NDArray[np.uint8], at: int, size: int) -> int:
-    value = 0
-    for index in range(size):
-        value += int(data[at + index]) * (1 << 8 * index)
-    return value
-
-
-@kernel
 def _parse_wav(data: NDArray[np.uint8], at: int, end: int, header: Any) -> None:
-    if end - at < 12 or _number(data, at, 4) != _RIFF or _number(data, at + 8, 4) != _WAVE:
+    if end - at < 12 or integer_at(data, at, 4, False) != _RIFF or integer_at(data, at + 8, 4, False) != _WAVE:
         return
     at, is_16_bit = at + 12, False
     while at + 8 <= end:
-        name, size, at = _number(data, at, 4), _number(data, at + 4, 4), at + 8
+        name, size, at = integer_at(data, at, 4, False), integer_at(data, at + 4, 4, False), at + 8
         if name == _FORMAT and 16 <= size <= end - at:
-            is_16_bit = _number(data, at, 2) == _PCM and _number(data, at + 14, 2) == 16
-            header.channels, header.rate = _number(data, at + 2, 2), _number(data, at + 4, 4)
+            is_16_bit = integer_at(data, at, 2, False) == _PCM and integer_at(data, at + 14, 2, False) == 16
+            header.channels, header.rate = integer_at(data, at + 2, 2, False), integer_at(data, at + 4, 4, False)
         elif name == _DATA:
             header.size, header.missing = size, max(0, at + size - end) if size < _UNKNOWN_SIZE else 0
             if is_16_bit and header.channels and header.rate and size:
@@ -78,10 +71,10 @@ def read_plain_wavs(files: Column, headers: NDArray[Any], target: Array, starts:
 @kernel
 def _ends_inside_an_ogg_page(data: NDArray[np.uint8]) -> bool:
     at = 0
-    while at + 4 <= len(data) and _number(data, at, 4) == _OGG:
+    while at + 4 <= len(data) and integer_at(data, at, 4, False) == _OGG:
         if (at := at + _OGG_HEADER) > len(data):
             break
-        count = _number(data, at - 1, 1)  # of the bytes that add up to the page's length
+        count = integer_at(data, at - 1, 1, False)  # of the bytes that add up to the page's length
         at += count + int(data[at : at + count].astype(np.int64).sum())
     return at > len(data)
 

@@ -69,9 +69,9 @@ class MemoryFile(CacheFile):
 def _from_another_user(users: Path, name: str) -> int | None:
     for signature in users.glob("*-*"):
         link = "/proc/{}/fd/{}".format(*signature.name.split("-"))
-        if _memory_name(link) is None:
+        if (found := _memory_name(link)) is None:
             signature.unlink(missing_ok=True)
-        elif _memory_name(link) == name:
+        elif found == name:
             with suppress(FileNotFoundError):
                 descriptor = os.open(link, os.O_RDWR)
                 if _memory_name(f"/proc/self/fd/{descriptor}") == name:  # its number may just have been reused

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Ints
+from raypipe.formats.integers import integer_at
 from raypipe.jit import kernel
 
 OTHER, JPEG, SEQUENTIAL, BASELINE = range(4)
@@ -37,14 +38,6 @@ Bytes = NDArray[np.uint8]
 
 
 @kernel
-def _number(data: Bytes, at: int, size: int, big_endian: bool) -> int:
-    value = 0
-    for index in range(size):
-        value = value << 8 | int(data[at + (index if big_endian else size - 1 - index)])
-    return value
-
-
-@kernel
 def _starts_with(data: Bytes, at: int, end: int, name: tuple[int, ...]) -> bool:
     matched = 0
     while matched < len(name) and at + matched < end and data[at + matched] == name[matched]:
@@ -57,14 +50,14 @@ def _orientation(data: Bytes, tiff: int, end: int) -> int:
     if tiff + 8 > end:
         return 1
     big_endian = data[tiff] == ord("M")
-    directory = tiff + _number(data, tiff + 4, 4, big_endian)
+    directory = tiff + integer_at(data, tiff + 4, 4, big_endian)
     if directory + 2 > end:
         return 1
-    last = min(directory + 2 + 12 * _number(data, directory, 2, big_endian), end) - 12
+    last = min(directory + 2 + 12 * integer_at(data, directory, 2, big_endian), end) - 12
     for entry in range(directory + 2, last + 1, 12):
-        if _number(data, entry, 2, big_endian) == _ORIENTATION_TAG:
-            is_long = _number(data, entry + 2, 2, big_endian) == 4
-            value = _number(data, entry + 8, 4 if is_long else 2, big_endian)
+        if integer_at(data, entry, 2, big_endian) == _ORIENTATION_TAG:
+            is_long = integer_at(data, entry + 2, 2, big_endian) == 4
+            value = integer_at(data, entry + 8, 4 if is_long else 2, big_endian)
             return value if 1 <= value <= 8 else 1
     return 1
 
@@ -77,8 +70,8 @@ def _huffman_tables(data: Bytes, at: int, end: int, tables: Ints) -> bool:
             return False
         symbols = code = 0
         for length in range(1, 17):
-            symbols += _number(data, at + length, 1, True)
-            code = 2 * code + _number(data, at + length, 1, True)
+            symbols += integer_at(data, at + length, 1, True)
+            code = 2 * code + integer_at(data, at + length, 1, True)
             if code >= 1 << length:
                 return False
         if symbols > 256 or at + 17 + symbols > end:
@@ -108,9 +101,9 @@ def _scan_support(data: Bytes, frame: int, scan: int, huffman: Ints, quantisatio
     count = header.components
     if header.scan != scan + 4 + 2 * count or data[scan] != count:
         return JPEG
-    plain = _number(data, header.scan - 3, 3, True) == 63 << 8
+    plain = integer_at(data, header.scan - 3, 3, True) == 63 << 8
     for index in range(count):
-        component = _number(data, frame + 6 + 3 * index, 3, True)
+        component = integer_at(data, frame + 6 + 3 * index, 3, True)
         name, sampling, table = component >> 16, component >> 8 & 255, component & 255
         selectors = np.int64(data[scan + 2 + 2 * index])
         header.across, header.down = max(header.across, sampling >> 4), max(header.down, sampling & 15)
@@ -140,21 +133,21 @@ def _parse(data: Bytes, at: int, end: int, header: Any) -> int:
         if marker == 0xFF:  # a fill byte
             at += 1
             continue
-        body, at = at + 4, at + 2 + _number(data, at + 2, 2, True)
+        body, at = at + 4, at + 2 + integer_at(data, at + 2, 2, True)
         if at < body or at > end:
             return OTHER
         if marker in (_SOF0, _SOF1, _SOF2):
             if frame or at - body < 6 or at - body != 6 + 3 * np.int64(data[body + 5]):
                 return OTHER
             frame, progressive, header.height_at = body, marker == _SOF2, body + 1
-            header.height, header.width = _number(data, body + 1, 2, True), _number(data, body + 3, 2, True)
+            header.height, header.width = integer_at(data, body + 1, 2, True), integer_at(data, body + 3, 2, True)
             header.components = data[body + 5]
         elif marker == _DHT:
             is_tidy &= _huffman_tables(data, body, at, huffman)
         elif marker == _DQT:
             is_tidy &= _quantisation_tables(data, body, at, quantisation)
         elif marker == _DRI and at - body == 2:
-            header.restart_interval = _number(data, body, 2, True)
+            header.restart_interval = integer_at(data, body, 2, True)
         elif marker == _APP1 and not seen_exif and _starts_with(data, body, at, _EXIF):
             header.orientation, seen_exif = _orientation(data, body + 6, at), True
         elif marker == _APP14 and at - body >= 12 and _starts_with(data, body, at, _ADOBE):

@@ -19,12 +19,16 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.closed, self._closing = False, threading.Event()
+        self._closing = threading.Event()
         self._tasks: queue.PriorityQueue[tuple[int, int, Any, Any]] = queue.PriorityQueue()
         self._serials = itertools.count()
         self._threads: list[threading.Thread] = []
         self._idle = threading.Semaphore(0)
         self._growing = threading.Lock()
+
+    @property
+    def closed(self) -> bool:
+        return self._closing.is_set()
 
     def submit(self, task: Callable[[], Result], priority: int = _NEW) -> Future[Result]:
         future: Future[Result] = Future()
@@ -66,7 +70,6 @@ class Threads:
 
     def close(self, patience: float = 2.0) -> None:
         """Cancel the backlog, and wait a little for running tasks to notice."""
-        self.closed = True
         self._closing.set()
         self._drop_backlog()
         deadline = time.monotonic() + patience

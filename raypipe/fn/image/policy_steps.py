@@ -103,14 +103,14 @@ class Join(Operator):
             rows, column = np.flatnonzero(index == case), call.input(self.cases[case])
             column = with_layout(column, self.layouts) if self.layouts and not column.layout else column
             parts.append((rows, column.take(rows)))
-        if len(forms := {(part.ndim, part.dtype, part.kind, part.layout) for _, part in parts}) > 1:
-            found = sorted(f"{ndim}-D {dtype} {kind} with layout {layout!r}" for ndim, dtype, kind, layout in forms)
-            raise TypeError(f"the cases must agree, but they give {' and '.join(found)}")
-        ndim, dtype, kind, layout = forms.pop()
-        shapes = np.empty((len(call), ndim), np.int64)
+        if len(forms := {part.form for _, part in parts}) > 1:
+            raise TypeError(f"the cases must agree, but they give {' and '.join(sorted(forms))}")
+        like = parts[0][1]
+        shapes = np.empty((len(call), like.ndim), np.int64)
         for rows, part in parts:
             shapes[rows] = part.shapes
-        result = Column.packed_in(allocate(int(shapes.prod(1).sum()), dtype, call.on_gpu), shapes, layout, kind)
+        data = allocate(int(shapes.prod(1).sum()), like.dtype, call.on_gpu)
+        result = Column.packed_in(data, shapes, like.layout, like.kind)
         for rows, part in parts:
             copy_rows(call, part, result.take(rows))
         return [result]

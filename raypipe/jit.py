@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,7 +34,9 @@ def kernel(function: Function) -> Function:
 
     Without fast-math, so that every processor rounds alike.
     """
-    compiled = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    specialise = compiled.get_call_template  # or it would be compiled again for each constant that a kernel passes it
+    compiled.get_call_template = lambda kinds, named: specialise(tuple(map(numba.types.unliteral, kinds)), named)
     compiled._cache._cache_file = _LabelledFiles(compiled._cache._cache_file)
     return compiled
 
@@ -42,3 +46,19 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
+
+
+def element_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def copy(typing: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> Any:
+    """`target[to:][:count] = source[at:][:count]` as one `memcpy`, unchecked."""
+    assert target.dtype == source.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        places = (element_address(context, builder, signature.args[k], *arguments[k : k + 2]) for k in (0, 2))
+        cgutils.raw_memcpy(builder, *places, arguments[4], signature.args[0].dtype.bitwidth // 8)
+
+    return numba.none(target, numba.intp, source, numba.intp, numba.intp), emit

@@ -1,6 +1,8 @@
-"""Mutate JPEGs. Whatever the GPU decoder does not flag must be what the CPU decoder gives."""
+"""Mutate JPEGs. Whatever our decoders do not pass on must be what libjpeg-turbo gives."""
 
+import sys
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import simplejpeg
@@ -10,8 +12,10 @@ from PIL import Image
 from raypipe import types
 from raypipe.batch import gpu
 from raypipe.batch.column import Column
+from raypipe.formats import jpeg
 from raypipe.formats.images import EncodedImages
 from raypipe.kernels import jpeg_gpu
+from raypipe.kernels.jpeg_cpu import CpuDecoder
 
 
 def originals():
@@ -24,6 +28,7 @@ def originals():
         encode(image, subsampling=1, restart_marker_blocks=2),
         encode(image[..., 0], restart_marker_rows=1),
         simplejpeg.encode_jpeg(image, colorsubsampling="440"),
+        encode(photo(90, 70), subsampling=0, quality=97),  # long enough for codes to be read in pairs
     ]
 
 
@@ -46,32 +51,57 @@ def mutate(file, rng):
     return bytes(data)
 
 
-def outcome(file, rng):
-    problems = []
-    images = EncodedImages(Column.from_bytes([file]), types.RGB, True, lambda _, why: problems.append(why))
-    if problems or images.sizes.prod() > 200_000:
-        return "not for the GPU"
-    low = rng.integers(0, images.sizes)
-    high = rng.integers(low, images.sizes) + 1
-    (top, left), (height, width) = (box[0] for box in images.select(low, high))
+def on_gpu(images, size):
     with gpu.working_on(0):
         decoder = jpeg_gpu.GpuDecoder(images)
         groups = list(decoder.groups())
-        if not groups:
-            return "not for the GPU"
-        if len(decoder.suspect_rows()):
-            return "suspect"
-        pixels = gpu.download(groups[0][1])
-    patch = np.empty((height, width, 3), np.uint8)
-    images.decode(0, patch.ravel())
+        return gpu.download(groups[0][1]) if groups and not len(decoder.suspect_rows()) else None
+
+
+def on_cpu(images, size):
+    pixels, zero = np.empty(size, np.uint8), np.zeros(1, np.int64)
+    with mock.patch.object(images, "decode") as passed_on:
+        CpuDecoder(images).decode(zero, pixels, zero)
+    return None if passed_on.called else pixels
+
+
+def outcome(file, rng, decode):
+    problems = []
+    images = EncodedImages(Column.from_bytes([file]), types.RGB, True, lambda _, why: problems.append(why))
+    if problems or images.sizes.prod() > 200_000 or images.headers["support"][0] != jpeg.BASELINE:
+        return "not baseline"
+    low = rng.integers(0, images.sizes)
+    high = rng.integers(low, images.sizes) + 1
+    images.select(low, high)
+    expected = np.empty(3 * (high - low).prod(), np.uint8)
+    if (pixels := decode(images, len(expected))) is None:
+        return "suspect"
+    images.decode(0, expected)
+    if problems and decode is on_cpu:  # it stops at the region's end, so the damage must lie beyond
+        assert not is_damaged_so_far(file, images), file
+        return "damaged further on"
     assert not problems, problems
-    (top, left), (bottom, right) = low[0] - (top, left), high[0] - (top, left)
-    assert np.array_equal(pixels, patch[top:bottom, left:right].ravel()), file
+    assert np.array_equal(pixels, expected), file
     return "decoded"
 
 
-def main(cases, seed):
+def is_damaged_so_far(file, images):
+    """What libjpeg-turbo says of the file if its frame ends with the region."""
+    frame = max(file.rfind(marker, 0, images.headers["scan"][0]) for marker in (b"\xff\xc0", b"\xff\xc1"))
+    try:
+        simplejpeg.decode_jpeg(file[: frame + 5] + images.high.item(0).to_bytes(2) + file[frame + 7 :])
+    except ValueError as error:
+        return "premature end of data" in str(error) or "bad Huffman" in str(error)
+    return False
+
+
+def main(cases, seed, decode):
     jpeg_gpu._buffer = lambda sizes, dtype: gpu.cupy().empty(int(sizes.sum()), dtype)  # no slack to hide in
     rng, files = np.random.default_rng(seed), originals()
-    for name, count in Counter(outcome(mutate(files[k % len(files)], rng), rng) for k in range(cases)).items():
-        print(name, count)
+    outcomes = Counter(outcome(mutate(files[k % len(files)], rng), rng, decode) for k in range(cases))
+    for name, count in outcomes.items():
+        print(decode.__name__, name, count)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), 0, on_gpu)

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 import simplejpeg
 from helpers import assert_same, compute, decoder_device, encode, photo, samples
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from raypipe import fn, pipeline_def, types
 from raypipe.errors import OperatorError
 from raypipe.formats.images import EncodedImages
 from raypipe.kernels import jpeg_gpu
+from raypipe.kernels.jpeg_cpu import CpuDecoder
 
 
 def decode(files, device, operator=fn.decoders.image, **arguments):
@@ -28,10 +31,11 @@ def exif(orientation):
 
 
 @pytest.fixture
-def cpu_decodes(monkeypatch):
-    """The rows that reached the CPU decoder. Without it, a GPU test could pass by falling back."""
-    rows, original = [], EncodedImages.decode
-    monkeypatch.setattr(EncodedImages, "decode", lambda self, row, out: rows.append(row) or original(self, row, out))
+def left_over(monkeypatch):
+    """By device, the rows that its kernels did not decode. Without it, a test could pass by falling back."""
+    rows, by_library, on_cpu = {"cpu": [], "gpu": []}, EncodedImages.decode, CpuDecoder.decode
+    monkeypatch.setattr(EncodedImages, "decode", lambda *given: rows["cpu"].append(given[1]) or by_library(*given))
+    monkeypatch.setattr(CpuDecoder, "decode", lambda *given: rows["gpu"].extend(given[1]) or on_cpu(*given))
     return rows
 
 
@@ -51,13 +55,46 @@ def baseline_jpegs():
     yield encode(np.random.default_rng(0).integers(0, 2, (300, 300, 3), np.uint8) * 255, quality=100)
 
 
-def test_baseline_jpegs_give_pillows_bytes(device, cpu_decodes):
+def test_baseline_jpegs_give_pillows_bytes(device, left_over):
     files = list(baseline_jpegs())
     assert_same(decode(files, device), [pillow(file) for file in files])
-    assert device == "cpu" or not cpu_decodes
+    assert len(set(left_over[device])) == (6 if device == "cpu" else 0)  # subsampled, and at most four pixels wide
 
 
-def test_a_decoded_crop_is_a_crop_of_the_decoded_image(device, cpu_decodes):
+@st.composite
+def jpegs_and_regions(draw):
+    height, width, kind = draw(st.integers(1, 120)), draw(st.integers(5, 120)), draw(st.sampled_from([0, 1, 2, "grey"]))
+    grain = np.random.default_rng(height).normal(0, draw(st.sampled_from([0, 20, 200])), (height, width, 3))
+    image = (photo(height, width) + grain).clip(0, 255).astype(np.uint8)
+    options = {"quality": draw(st.integers(1, 100)), "restart_marker_blocks": draw(st.sampled_from([0, 0, 1, 5]))}
+    options |= {"optimize": draw(st.booleans()) and height < 60, "exif": exif(draw(st.integers(1, 8)))}
+    file = encode(image[..., 0], **options) if kind == "grey" else encode(image, subsampling=kind, **options)
+    corner = [draw(st.integers(0, extent - 1)) for extent in pillow(file).shape[:2]]
+    return (
+        file,
+        corner,
+        [draw(st.integers(1, extent - low)) for extent, low in zip(pillow(file).shape, corner, strict=False)],
+    )
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(jpegs_and_regions(), st.sampled_from([types.RGB, types.BGR]))
+def test_any_region_of_any_baseline_jpeg(device, left_over, case, colours):
+    file, (top, left), (height, width) = case
+    region = {"start": [top, left], "shape": [height, width], "axes": [0, 1], "output_type": colours}
+    expected = pillow(file)[top : top + height, left : left + width, :: 1 if colours == types.RGB else -1]
+    assert_same(decode([file], device, fn.decoders.image_slice, **region), [expected])
+    assert not left_over[device]
+
+
+def test_a_48_megapixel_photo(device, left_over):
+    file = encode(np.tile(photo(300, 400), (20, 20, 1)), quality=30)
+    corner = {"start": [5_700, 7_500], "shape": [300, 500], "axes": [0, 1]}
+    assert_same(decode([file], device, fn.decoders.image_slice, **corner), [pillow(file)[5_700:, 7_500:]])
+    assert not left_over[device]
+
+
+def test_a_decoded_crop_is_a_crop_of_the_decoded_image(device, left_over):
     image = photo(40, 36)
     files = [simplejpeg.encode_jpeg(image, colorsubsampling=kind) for kind in ("420", "422", "440")]
     cases = list(itertools.product(files, range(32)))
@@ -69,13 +106,13 @@ def test_a_decoded_crop_is_a_crop_of_the_decoded_image(device, cpu_decodes):
 
     crops = samples(compute(graph, [file for file, _ in cases], slides))
     assert_same(crops, [pillow(file)[step : step + 9, step : step + 5] for file, step in cases])
-    assert device == "cpu" or not cpu_decodes
+    assert not left_over[device]
 
 
-def test_real_photos(real_data, device, cpu_decodes):
+def test_real_photos(real_data, device, left_over):
     files = [path.read_bytes() for path in sorted(real_data.glob("photos/*/*"))]
     assert_same(decode(files, device), [pillow(file) for file in files])
-    assert device == "cpu" or len(cpu_decodes) <= 2
+    assert not left_over[device]
 
 
 def test_real_files_of_other_formats(real_data, device):
@@ -200,8 +237,8 @@ def test_harmless_quirks_are_accepted(device):
     assert_same(decode(files, device), [pillow(WHOLE)] * 3)
 
 
-def test_a_large_batch_is_decoded_in_groups(cupy, cpu_decodes, monkeypatch):
+def test_a_large_batch_is_decoded_in_groups(cupy, left_over, monkeypatch):
     monkeypatch.setattr(jpeg_gpu, "SCRATCH_BYTES", 100_000)
     files = [encode(photo(50 + 10 * seed, 90, seed)) for seed in range(9)]
     assert_same(decode(files, "gpu"), [pillow(file) for file in files])
-    assert not cpu_decodes
+    assert not left_over["gpu"]

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import subprocess
 import weakref
@@ -130,11 +131,11 @@ def test_a_slow_consumer_on_its_own_stream_reads_intact_batches(photos):
     assert_same([copy.get() for copy in copies], expected)
 
 
-def test_damaged_jpegs_stay_in_bounds_and_agree_with_the_cpu():
+def test_damaged_jpegs_stay_in_bounds_and_agree_with_libjpeg():
     """The kernels run under the address and undefined-behaviour sanitisers, and Numba checks every index."""
     runtime = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     output = run_script(
-        "import fuzz_jpeg; fuzz_jpeg.main(cases=400, seed=0)",
+        "from fuzz_jpeg import *; main(400, 0, on_gpu); main(3000, 1, on_cpu)",
         LD_PRELOAD=runtime,
         ASAN_OPTIONS="detect_leaks=0",
         HOST_GPU_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all --param=asan-stack=0",
@@ -143,4 +144,5 @@ def test_damaged_jpegs_stay_in_bounds_and_agree_with_the_cpu():
         PYTHONPATH=os.pathsep.join([str(HOST_GPU), os.environ["PYTHONPATH"]]),
     )
     counts = dict(line.rsplit(" ", 1) for line in output.splitlines())
-    assert min(int(counts[outcome]) for outcome in ("decoded", "suspect", "not for the GPU")) > 20
+    outcomes = itertools.product(["on_gpu", "on_cpu"], ["decoded", "suspect", "not baseline"])
+    assert min(int(counts[" ".join(outcome)]) for outcome in outcomes) > 20

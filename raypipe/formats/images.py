@@ -1,6 +1,7 @@
 """Decode images on the CPU. The format is chosen from the bytes, never from a name."""
 
 import io
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from raypipe.batch.column import Column, Ints, allocate
 from raypipe.formats import jpeg
 from raypipe.formats.colour_spaces import conversion
-from raypipe.jit import kernel, read_only
+from raypipe.jit import read_only
 from raypipe.types import DALIImageType
 
 MAX_PIXELS = 178_956_970
@@ -27,31 +28,6 @@ _BACKWARDS = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [
 _TRANSPOSED = np.arange(9) >= 5
 
 Pixels = NDArray[np.uint8]
-
-
-_PLAN = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("start", "end", "has_end_marker", "height_at", "rows", "width", "channels", "direct")
-    ]
-)
-"""What decoding a JPEG takes. Unless `height_at` is zero, the frame ends after `rows`. `direct` needs no copy."""
-
-
-@kernel
-def _make_plans(headers: NDArray[Any], starts: Ints, channels: Ints, bottoms: Ints, in_place: bool) -> NDArray[Any]:
-    plans: NDArray[Any] = np.zeros(len(headers), _PLAN)
-    for row, plan in enumerate(plans):
-        header = headers[row]
-        if header.support != jpeg.OTHER:
-            plan.start, plan.end, plan.has_end_marker = starts[row], header.end, header.has_end_marker
-            plan.rows, plan.width, plan.channels = header.height, header.width, channels[row]
-            plan.direct = in_place and header.orientation == 1
-            # Smooth chroma upsampling looks one chroma row down, so the frame must not end at the crop.
-            needed = bottoms[row] + 2 * (header.down - 1)
-            if header.support >= jpeg.SEQUENTIAL and needed < header.height:
-                plan.rows, plan.height_at = max(needed, 1), header.height_at - starts[row]
-    return plans
 
 
 class EncodedImages:
@@ -82,42 +58,25 @@ class EncodedImages:
             headers["components"].copy() if colours == DALIImageType.ANY_DATA else np.full(len(files), fixed)
         )
 
-    def select(self, low: Ints, high: Ints, exactly: bool = False) -> tuple[Ints, Ints]:
-        """Say which region of each upright image is wanted. This sets where it lies in the stored image.
-
-        It gives the corner and size of the patch that `decode` makes, which may be more than the region.
-        """
+    def select(self, low: Ints, high: Ints) -> None:
+        """Say which region of each upright image is wanted. This sets where it lies in the stored image."""
         self.low, self.high = self._swapped(low), self._swapped(high)
         if self._any_turned:
             opposite = self._stored_sizes - np.array([self.high, self.low])
             self.low, self.high = np.where(self.backwards, opposite, [self.low, self.high])
-        in_place = not exactly and self.colours != DALIImageType.YCbCr
-        starts, bottoms = self.files.starts.copy(), self.high[:, 0].copy()
-        plans = _make_plans(self.headers, starts, self.channels, bottoms, in_place)
-        self._plans, self._bytes, direct = plans.tolist(), memoryview(self.files.data), plans["direct"][:, None]
-        return np.where(direct, 0, low), np.where(direct, np.array([plans["rows"], plans["width"]]).T, high - low)
 
-    def decode(self, row: int, patch: Pixels) -> None:
-        """Write an image's upright patch into a flat array of just its size, or reject the row."""
-        _, end, _, _, rows, width, channels, direct = plan = self._plans[row]
+    def decode(self, row: int, target: Pixels) -> None:
+        """Write an image's upright region to the start of a flat array, or reject the row."""
         try:
-            if direct and self._decode_jpeg(plan, patch):
-                return
-            pixels = allocate(0 if direct else rows * width * channels, np.uint8)
-            if end and not direct and self._decode_jpeg(plan, pixels):
-                pixels = pixels.reshape(rows, width, channels)
-            else:
-                pixels = self._decode_other(row)
+            pixels = self._decode_other(row) if self.headers["support"][row] == jpeg.OTHER else self._decode_jpeg(row)
         except Exception as error:  # Pillow's decoders raise many kinds
             self._reject(row, f"the image is damaged or cut short ({error}).")
             return
-        pixels = (
-            pixels[:rows] if direct else self._upright(row, pixels[tuple(map(slice, self.low[row], self.high[row]))])
-        )
+        pixels = self._upright(row, pixels[tuple(map(slice, self.low[row], self.high[row]))])
         if self.colours == DALIImageType.YCbCr:
             matrix, offset = conversion(DALIImageType.RGB, self.colours)
             pixels = np.einsum("yxc,kc->yxk", pixels, matrix) + offset + 0.5
-        patch.reshape(pixels.shape)[:] = pixels
+        target[: pixels.size].reshape(pixels.shape)[:] = pixels
 
     def decode_deep(self, row: int) -> NDArray[Any] | None:
         """A whole upright image at the file's own precision, with white at 1. `None` if rejected."""
@@ -157,25 +116,19 @@ class EncodedImages:
     def _swapped(self, pairs: Ints) -> Ints:
         return np.where(self.transposed[:, None], pairs[:, ::-1], pairs) if self._any_turned else pairs
 
-    def _decode_jpeg(self, plan: tuple[int, ...], pixels: Pixels) -> bool:
-        """False for a quirk that Pillow is more patient with."""
-        start, end, has_end_marker, height_at, rows, _, channels, _ = plan
-        if not has_end_marker:
+    def _decode_jpeg(self, row: int) -> Pixels:
+        if not self.headers["has_end_marker"][row]:
             raise ValueError("the JPEG has no end marker")
-        file: Any = self._bytes[start:end]
-        if height_at:
-            file = bytearray(file)
-            file[height_at], file[height_at + 1] = divmod(rows, 256)
+        shape = *self._stored_sizes[row].tolist(), self.channels.item(row)
+        pixels = allocate(math.prod(shape), np.uint8)
         try:
-            simplejpeg.decode_jpeg(file, "GRAY" if channels == 1 else self._space, buffer=pixels)
+            simplejpeg.decode_jpeg(self.files.sample(row), "GRAY" if shape[2] == 1 else self._space, buffer=pixels)
         except ValueError as error:
-            # Only a warning, with every row decoded: the rest of a shortened frame looks like this.
-            if "extraneous bytes" in str(error):
-                return True
-            if "Corrupt" in str(error) or "Premature" in str(error):
-                raise
-            return False
-        return True
+            if "extraneous bytes" not in str(error):  # which is only a warning, with every row decoded
+                if "Corrupt" in str(error) or "Premature" in str(error):
+                    raise
+                return self._decode_other(row)  # Pillow is more patient with some quirks
+        return pixels.reshape(shape)
 
     def _open(self, row: int) -> Any:
         return Image.open(io.BytesIO(self.files.sample(row).data), formats=_FORMATS)

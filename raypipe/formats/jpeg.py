@@ -1,4 +1,4 @@
-"""JPEG headers: enough to plan a crop, and for the GPU to decode the scan. Every read is bounded."""
+"""JPEG headers: enough to plan a crop, and for our kernels to decode the scan. Every read is bounded."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from raypipe.batch.column import Ints
 from raypipe.formats.integers import integer_at
 from raypipe.jit import kernel
 
-OTHER, JPEG, SEQUENTIAL, BASELINE = range(4)
-"""How far we understand a file; each level includes those before it.
+OTHER, JPEG, BASELINE = range(3)
+"""How far we understand a file.
 
-JPEG: 8 bits, grey or three components. SEQUENTIAL: one Huffman scan, so decoding can stop at any row.
-BASELINE: the GPU decoder's ground, which is grey or YCbCr at 4:4:4, 4:2:2, 4:4:0 or 4:2:0.
+JPEG: 8 bits, grey or three components. BASELINE, which our kernels decode: such a file with one Huffman scan, grey or
+YCbCr at 4:4:4, 4:2:2, 4:4:0 or 4:2:0.
 """
 
 HEADER = np.dtype(
@@ -22,7 +22,7 @@ HEADER = np.dtype(
         *[(name, np.int64) for name in ("across", "down")],  # blocks of luma in a minimum coded unit (MCU)
         ("restart_interval", np.int64),
         # Positions in the buffer that holds the file.
-        *[(name, np.int64) for name in ("height_at", "scan", "end")],
+        *[(name, np.int64) for name in ("scan", "end")],
         ("has_end_marker", np.int64),
         *[(name, np.int64, (3,)) for name in ("quantisation", "dc_table", "ac_table")],
     ]
@@ -116,7 +116,7 @@ def _scan_support(data: Bytes, frame: int, scan: int, huffman: Ints, quantisatio
         plain &= min(header.quantisation[index], header.dc_table[index], header.ac_table[index]) > 0
     if count == 1:
         header.across = header.down = 1  # a lone component is never interleaved
-    return BASELINE if plain and header.end - header.scan < _LONGEST_GPU_SCAN else SEQUENTIAL
+    return BASELINE if plain and header.end - header.scan < _LONGEST_GPU_SCAN else JPEG
 
 
 @kernel
@@ -139,7 +139,7 @@ def _parse(data: Bytes, at: int, end: int, header: Any) -> int:
         if marker in (_SOF0, _SOF1, _SOF2):
             if frame or at - body < 6 or at - body != 6 + 3 * np.int64(data[body + 5]):
                 return OTHER
-            frame, progressive, header.height_at = body, marker == _SOF2, body + 1
+            frame, progressive = body, marker == _SOF2
             header.height, header.width = integer_at(data, body + 1, 2, True), integer_at(data, body + 3, 2, True)
             header.components = data[body + 5]
         elif marker == _DHT:
@@ -159,7 +159,7 @@ def _parse(data: Bytes, at: int, end: int, header: Any) -> int:
                 return OTHER
             header.scan, header.end = at, end
             support = JPEG if progressive else _scan_support(data, frame, body, huffman, quantisation, header)
-            return support if is_tidy and (is_ycbcr or header.components == 1) else min(support, SEQUENTIAL)
+            return support if is_tidy and (is_ycbcr or header.components == 1) else JPEG
         elif marker < 0xE0:
             return OTHER
     return OTHER

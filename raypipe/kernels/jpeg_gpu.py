@@ -11,7 +11,7 @@ from raypipe.batch.column import Array, Ints, allocate, starts_of
 from raypipe.formats import jpeg
 from raypipe.formats.images import EncodedImages
 from raypipe.kernels.cuda import Program, c_struct
-from raypipe.types import DALIImageType
+from raypipe.kernels.jpeg_jobs import JOB, ZIGZAG, make_jobs
 
 SCRATCH_BYTES = 512 << 20
 """A batch is decoded in groups that need about this much GPU memory."""
@@ -19,32 +19,10 @@ SCRATCH_BYTES = 512 << 20
 _ENTROPY_THREADS, _BLOCK_THREADS, _COLOUR_THREADS = 512, 128, 256
 _SCAN_SLACK = 20
 
-_JOB = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *(
-                "top",
-                "left",
-                "height",
-                "width",
-                "upside_down",
-                "mirrored",
-                "transposed",
-            ),  # of the stored image
-            *("mcu_top", "mcu_left", "mcu_height", "mcu_width"),  # the MCUs that this region needs
-            *("mcu_columns", "scan_blocks", "interval_blocks", "channels", "blue_first"),
-            *("scratch", "first_block", "pixels"),  # where its data begin in the group's buffers
-        )
-    ]
-)
-
-# The scan walks a block's diagonals in alternating directions.
-_ZIGZAG = sorted(range(64), key=lambda k: (k // 8 + k % 8, k // 8 if (k // 8 + k % 8) % 2 else k % 8))
 _DECLARATIONS = (
     c_struct("Header", jpeg.HEADER),
-    c_struct("Job", _JOB),
-    f"__constant__ u8 ZIGZAG[64] = {{{', '.join(map(str, _ZIGZAG))}}};",
+    c_struct("Job", JOB),
+    f"__constant__ u8 ZIGZAG[64] = {{{', '.join(map(str, ZIGZAG))}}};",
 )
 ENTROPY = Program(
     "jpeg_entropy.cu",
@@ -57,11 +35,9 @@ class GpuDecoder:
     """Decodes the selected regions of the files that the GPU can take."""
 
     def __init__(self, images: EncodedImages) -> None:
-        takes = (images.headers["support"] == jpeg.BASELINE) & (images.colours != DALIImageType.YCbCr)
-        takes &= (images.high > images.low).all(1)
-        self.rows, self.other_rows = np.flatnonzero(takes), np.flatnonzero(~takes)
-        self._headers = images.headers[self.rows]
-        self._jobs = _make_jobs(images, self.rows)
+        jobs = make_jobs(images)
+        self.rows, self.other_rows = np.flatnonzero(jobs["channels"]), np.flatnonzero(jobs["channels"] == 0)
+        self._headers, self._jobs = images.headers[self.rows], jobs[self.rows]
         self._files = gpu.upload(images.files.data)
         self._suspect = gpu.cupy().zeros(len(self.rows), np.int32)
 
@@ -110,26 +86,3 @@ def _share(work: Ints, per_block: int) -> int:
 
 def _blocks_per_mcu(headers: NDArray[Any]) -> Ints:
     return headers["across"] * headers["down"] + headers["components"] - 1
-
-
-def _make_jobs(images: EncodedImages, rows: Ints) -> NDArray[Any]:
-    headers, low, high = images.headers[rows], images.low[rows], images.high[rows]
-    sampling = np.stack([headers["down"], headers["across"]], 1)
-    mcus = -(-np.stack([headers["height"], headers["width"]], 1) // (8 * sampling))
-    reach = sampling - 1  # smooth upsampling reads the next chroma sample
-    first, end = (
-        np.maximum(low - reach, 0) // (8 * sampling),
-        np.minimum(-(-(high + reach) // (8 * sampling)), mcus),
-    )
-    jobs = np.zeros(len(rows), _JOB)
-    (jobs["top"], jobs["left"]), (jobs["height"], jobs["width"]) = low.T, (high - low).T
-    (jobs["upside_down"], jobs["mirrored"]), jobs["transposed"] = (
-        images.backwards[rows].T,
-        images.transposed[rows],
-    )
-    (jobs["mcu_top"], jobs["mcu_left"]), (jobs["mcu_height"], jobs["mcu_width"]) = first.T, (end - first).T
-    jobs["mcu_columns"], jobs["scan_blocks"] = mcus[:, 1], mcus.prod(1) * _blocks_per_mcu(headers)
-    interval = headers["restart_interval"] * _blocks_per_mcu(headers)
-    jobs["interval_blocks"] = np.where(interval, interval, jobs["scan_blocks"])
-    jobs["channels"], jobs["blue_first"] = images.channels[rows], images.colours == DALIImageType.BGR
-    return jobs

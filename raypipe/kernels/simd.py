@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from raypipe.jit import kernel
+from raypipe.jit import element_address, kernel
 
 ROWS = 8
 _VECTOR = ir.VectorType(ir.FloatType(), 4)
 _TILE = ir.ArrayType(_VECTOR, ROWS)
-_BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))  # adding 0.5 would round 0.49999997 up
+BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))  # adding 0.5 would round 0.49999997 up
 
 HALF = np.dtype([("bits", np.uint16)])
 """Kernels get float16 arrays as views of this type."""
@@ -33,14 +32,10 @@ class _TileModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, numba_type, _TILE)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
-
-
 def _addresses(context: Any, builder: Any, array_type: Any, array: Any, index: Any, stride: Any) -> Any:
     for row in range(ROWS):
         offset = builder.add(index, builder.mul(stride, stride.type(row)))
-        yield row, builder.bitcast(_address(context, builder, array_type, array, offset), _VECTOR.as_pointer())
+        yield row, builder.bitcast(element_address(context, builder, array_type, array, offset), _VECTOR.as_pointer())
 
 
 def _repeated(builder: Any, value: Any) -> Any:
@@ -82,7 +77,7 @@ def store(typing: Any, array: Any, index: Any, stride: Any, tile: Any) -> Any:
 
 
 def _load_floats(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    element, address = array_type.dtype, _address(context, builder, array_type, array, index)
+    element, address = array_type.dtype, element_address(context, builder, array_type, array, index)
     lanes = ir.VectorType(context.get_data_type(element), 4)
     values = builder.load(builder.bitcast(address, lanes.as_pointer()), align=1)
     if element == types.float32:
@@ -91,7 +86,7 @@ def _load_floats(context: Any, builder: Any, array_type: Any, array: Any, index:
 
 
 def _store_floats(context: Any, builder: Any, array_type: Any, array: Any, index: Any, values: Any) -> None:
-    address = _address(context, builder, array_type, array, index)
+    address = element_address(context, builder, array_type, array, index)
     builder.store(values, builder.bitcast(address, _VECTOR.as_pointer()), align=4)
 
 
@@ -124,20 +119,21 @@ def bilinear(typing: Any, out: Any, to: Any, source: Any, at: Any, across: Any, 
 
 
 @intrinsic
-def copy(typing: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> Any:
-    """`target[to:][:count] = source[at:][:count]` as one `memcpy`, unchecked."""
-    assert target.dtype == source.dtype
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        places = (_address(context, builder, signature.args[k], *arguments[k : k + 2]) for k in (0, 2))
-        cgutils.raw_memcpy(builder, *places, arguments[4], signature.args[0].dtype.bitwidth // 8)
-
-    return types.none(target, types.intp, source, types.intp, types.intp), emit
+def _bits(typing: Any, value: Any) -> Any:
+    return types.uint32(types.float32), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(32))
 
 
 @intrinsic
-def _bits(typing: Any, value: Any) -> Any:
-    return types.uint32(types.float32), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(32))
+def _clamped(typing: Any, value: Any, low: Any, high: Any) -> Any:
+    """NaN gives `low`. Comparisons would take twice the instructions."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, kind = arguments[0], ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 2)
+        for name, bound in zip(("llvm.maxnum", "llvm.minnum"), arguments[1:], strict=True):
+            value = builder.call(builder.module.declare_intrinsic(name, [value.type], kind), [value, bound])
+        return value
+
+    return types.float32(*[types.float32] * 3), emit
 
 
 @kernel
@@ -171,8 +167,7 @@ def _put(array: Any, index: Any, value: Any) -> Any:
     low, high = np.float32(array.dtype.minval), np.float32(array.dtype.maxval)
 
     def put_integer(array: Any, index: Any, value: Any) -> None:
-        value = value if value > low else low
-        value = value if value < high else high
-        array[index] = np.int32(value + (_BELOW_HALF if value >= 0 else -_BELOW_HALF))
+        value = _clamped(value, low, high)
+        array[index] = np.int32(value + (BELOW_HALF if low == 0 or value >= 0 else -BELOW_HALF))
 
     return put_integer

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raypipe import jit
 from raypipe.batch.column import Array, Column, Ints
 from raypipe.jit import kernel
-from raypipe.kernels import simd
 from raypipe.kernels.tiles import SIDE, transpose_tile
 from raypipe.kernels.twins import Share, Twins, as_bits, record
 
@@ -90,7 +90,7 @@ def _copy_plane(job: Any, target: Any, to: int, source: Any, at: int) -> None:
     rows, row_read, row_write = job.extents[1 - inner], job.reads[1 - inner], job.writes[1 - inner]
     if read == 1 and write == 1:
         for row in range(rows):
-            simd.copy(target, to + row * row_write, source, at + row * row_read, count)
+            jit.copy(target, to + row * row_write, source, at + row * row_read, count)
     elif (rows, read, write, row_write) == (3, 1, 3, 1):  # planes to pixels, again as shuffles
         for index in range(count):
             for row in range(3):

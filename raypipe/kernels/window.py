@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Ints
-from raypipe.jit import kernel
+from raypipe.jit import copy, kernel
 from raypipe.kernels.borders import Border, fold
-from raypipe.kernels.simd import copy
 from raypipe.kernels.twins import Twins, record
 
 MOST_AXES = 8

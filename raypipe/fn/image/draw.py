@@ -19,6 +19,7 @@ from raypipe.formats.images import EncodedImages
 from raypipe.graph.call import Call
 from raypipe.jit import read_only
 from raypipe.kernels import render
+from raypipe.kernels.jpeg_cpu import CpuDecoder
 from raypipe.kernels.jpeg_gpu import GpuDecoder
 from raypipe.kernels.planes import AXES, make_planes
 from raypipe.kernels.render_gpu import GpuRenderer
@@ -41,16 +42,13 @@ def draw(view: View, call: Call) -> Column:
 def _decode_whole(view: View, images: EncodedImages, call: Call) -> Column:
     images.select(np.zeros_like(images.sizes), images.sizes)
     result = Column.empty(np.column_stack([images.sizes, images.channels]), np.uint8, view.layout)
-    _decode_into(result, np.arange(len(call)), images, call)
+    _decode_into(result, np.arange(len(call)), CpuDecoder(images), call)
     return result
 
 
-def _decode_into(patches: Column, rows: Ints, images: EncodedImages, call: Call) -> None:
-    places = list(zip(rows.tolist(), patches.starts.tolist(), patches.sizes.tolist(), strict=True))
-
+def _decode_into(patches: Column, rows: Ints, decoder: CpuDecoder, call: Call) -> None:
     def decode(part: slice) -> None:
-        for row, start, size in places[part]:
-            images.decode(row, patches.data[start : start + size])
+        decoder.decode(rows[part], patches.data, patches.starts[part])
 
     in_parts(call.replica.share, patches.sizes, decode, _DECODED_PER_TASK)
 
@@ -125,23 +123,24 @@ class _Drawing:
         return self._result
 
     def _decode_on_cpu(self, images: EncodedImages) -> None:
-        corner, size = images.select(self._low, self._high)
+        images.select(self._low, self._high)
+        size, decoder, rows = self._high - self._low, CpuDecoder(images), np.arange(len(self._low))
         lengths = size[:, 0] * size[:, 1] * images.channels
         starts = starts_of(lengths)
-        planes, places = _reading(self._planes, starts, corner, size), [*starts.tolist(), sum(lengths.tolist())]
+        planes, places = _reading(self._planes, starts, self._low, size), [*starts.tolist(), sum(lengths.tolist())]
 
         def decode_and_render(part: slice) -> None:  # while the pixels are still in the processor's cache
             first = places[part.start]
             pixels = _scratch(places[part.stop] - first)
-            for row in range(part.start, part.stop):
-                images.decode(row, pixels[places[row] - first : places[row + 1] - first])
+            decoder.decode(rows[part], pixels, starts[part] - first)
             planes["source"][part] -= first
             self._render_on_cpu(planes[part], pixels)
 
         in_parts(self._call.replica.share, lengths, decode_and_render, _DECODED_PER_TASK)
 
     def _decode_on_gpu(self, images: EncodedImages) -> None:
-        corner, size = images.select(self._low, self._high, exactly=True)
+        images.select(self._low, self._high)
+        corner, size = self._low, self._high - self._low
 
         def render(rows: Ints, pixels: Array, starts: Ints) -> None:
             self._gpu.render(_reading(self._planes[rows], starts, corner[rows], size[rows]), pixels, self._target)
@@ -150,7 +149,7 @@ class _Drawing:
             if len(rows):
                 shapes = np.column_stack([size, images.channels])[rows]
                 regions = Column.packed_in(gpu.pinned(int(shapes.prod(1).sum())), shapes)
-                _decode_into(regions, rows, images, self._call)
+                _decode_into(regions, rows, CpuDecoder(images), self._call)
                 render(rows, gpu.upload(regions.data), regions.starts)
 
         decoder = GpuDecoder(images)

@@ -1,14 +1,20 @@
 import io
 import itertools
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from conformance import assert_like_dali, ours, ragged, use
 from dali_oracle import per_sample
 from helpers import assert_same
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
 
+from raypipe.batch.column import Column
 from raypipe.errors import BadSampleWarning, GraphError, OperatorError
+from raypipe.formats import npy
 
 soundfile = pytest.importorskip("soundfile")
 
@@ -95,18 +101,56 @@ def test_damaged_headers_are_decoded_or_skipped(format):
     assert_same(signals[:1], ours(use("decoders.audio", downmix=True), [good])[0][0])
 
 
-def test_without_soundfile(monkeypatch):
-    wav, flac = sound_file(SIGNALS[0]), sound_file(SIGNALS[0], format="FLAC")
-    monkeypatch.setitem(sys.modules, "soundfile", None)
+@given(st.sampled_from(["PCM_S8", "PCM_16", "PCM_24"]), st.integers(1, 8), st.integers(1, 9000), st.data())
+def test_flac_gives_libsndfiles_values(subtype, channels, frames, data):
+    rng, dtype = np.random.default_rng(frames), data.draw(st.sampled_from(["FLOAT", "INT16", "INT32"]))
+    tones = np.sin(np.arange(frames)[:, None] * rng.choice([0, 0.01, 0.0101, 2.5], channels))
+    signal = (tones + rng.normal(0, data.draw(st.sampled_from([0, 1e-4, 1])), tones.shape)).clip(-1, 1)
+    level = data.draw(st.floats(0, 1))
+    soundfile.write(file := io.BytesIO(), signal, 44100, subtype, format="FLAC", compression_level=level)
+    expected, _ = soundfile.read(
+        io.BytesIO(file.getvalue()), dtype=dtype.lower().replace("float", "float32"), always_2d=True
+    )
+    with mock.patch.dict(sys.modules, soundfile=None):
+        assert_same(
+            ours(use("decoders.audio", dtype=dtype), [np.frombuffer(file.getvalue(), np.uint8)])[0][0], [expected]
+        )
+
+
+def test_a_flac_file_with_a_damaged_block_is_refused():
+    rng, good = np.random.default_rng(0), sound_file(SIGNALS[3], format="FLAC")
+    files = np.tile(good, (200, 1))
+    files[np.arange(1, 200), rng.integers(100, len(good), 199)] ^= np.uint8(1) << rng.integers(0, 8, 199, np.uint8)
+    with pytest.warns(BadSampleWarning):
+        (signals, _), _ = ours(use("decoders.audio"), list(files), on_error="skip", max_errors=200)
+    assert len(signals) == 1
+
+
+@pytest.mark.parametrize(("library", "format"), [("soundfile", "OGG"), ("miniaudio", "FLAC")])
+def test_without_the_audio_extra(library, format, monkeypatch):
+    wav, other = sound_file(SIGNALS[0]), sound_file(SIGNALS[0], format=format)
+    monkeypatch.setitem(sys.modules, library, None)
     assert ours(use("decoders.audio"), [wav])[0][0][0].shape == (700, 1)
     with pytest.raises(OperatorError, match=r"pip install '.\[audio\]'"):
-        ours(use("decoders.audio"), [flac], on_error="skip")
+        ours(use("decoders.audio"), [other], on_error="skip")
 
 
 def npy_file(array):
     file = io.BytesIO()
     np.save(file, array)
     return np.frombuffer(file.getvalue(), np.uint8)
+
+
+@given(st.sampled_from("?BbhHiqefd"), st.integers(0, 4), st.data())
+def test_a_batch_of_npy_files_is_read_at_once_as_numpy_reads_each(dtype, ndim, data):
+    shapes = data.draw(st.lists(array_shapes(min_dims=ndim, max_dims=ndim, min_side=0, max_side=11), min_size=1))
+    arrays = [np.array(np.random.default_rng(0).integers(0, 99, shape), dtype) for shape in shapes]
+    files = [npy_file(array).tobytes() for array in arrays]
+    assert_same(npy.parse_alike(Column.from_bytes(files)).samples(), arrays)
+    at, letter = data.draw(st.integers(0, 90)), data.draw(st.sampled_from([b"", *map(str.encode, "07, )x-")]))
+    damaged = Column.from_bytes([*files, files[0][:at] + letter + files[0][at + 1 :]])
+    if (found := npy.parse_alike(damaged)) is not None:
+        assert_same(found.samples(), list(map(npy.parse, damaged.samples())))
 
 
 def test_decoding_arrays():

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from raypipe.batch import gpu
 from raypipe.batch.memory import host_bytes
+from raypipe.batch.packing import copy_pieces
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
 Ints: TypeAlias = NDArray[np.int64]
@@ -50,17 +51,28 @@ class Column:
     kind: Kind = "tensor"
 
     @classmethod
+    def _known(cls, fields: dict[str, Any]) -> Self:
+        """From every field and any cached property, in a third of the time that `__init__` takes."""
+        column = object.__new__(cls)
+        object.__setattr__(column, "__dict__", fields)
+        return column
+
+    @classmethod
+    def end_to_end(cls, data: Array, shapes: Ints, sizes: Ints, layout: str = "") -> Self:
+        """Tensors of these `sizes` that fill `data`."""
+        fields = {"data": data, "shapes": shapes, "starts": starts_of(sizes), "layout": layout, "kind": "tensor"}
+        return cls._known(fields | {"sizes": sizes, "is_packed": True})
+
+    @classmethod
     def packed_in(cls, data: Array, shapes: Ints, layout: str = "", kind: Kind = "tensor") -> Self:
-        sizes = sizes_of(shapes)
-        column = cls(data, shapes, starts_of(sizes), layout, kind)
-        vars(column).update(sizes=sizes, is_packed=column._end(sizes) == data.size)
+        column = cls.end_to_end(data, shapes, sizes_of(shapes), layout)
+        vars(column).update(kind=kind, is_packed=column._end(column.sizes) == data.size)
         return column
 
     @classmethod
     def empty(cls, shapes: Ints, dtype: DTypeLike, layout: str = "", on_gpu: bool = False) -> Self:
-        sizes = sizes_of(shapes)
-        column = cls(None, shapes, starts_of(sizes), layout)
-        vars(column).update(data=allocate(column._end(sizes), dtype, on_gpu), sizes=sizes, is_packed=True)
+        column = cls.end_to_end(None, shapes, sizes_of(shapes), layout)
+        vars(column)["data"] = allocate(column._end(column.sizes), dtype, on_gpu)
         return column
 
     def _end(self, sizes: Ints) -> int:
@@ -69,12 +81,11 @@ class Column:
     @classmethod
     def from_array(cls, array: Array, layout: str = "") -> Self:
         """One sample for each entry of the first axis."""
-        count, size = len(array), math.prod(array.shape[1:])
-        shapes = np.empty((count, array.ndim - 1), np.int64)
-        shapes[:] = array.shape[1:]
-        column = cls(array.ravel(), shapes, np.arange(count) * size, layout)
-        vars(column).update(is_dense=True, is_packed=True)  # known already, and asked for often
-        return column
+        count, shape = len(array), array.shape[1:]
+        shapes, size = np.array([shape], np.int64).repeat(count, 0), math.prod(shape)
+        starts = np.arange(0, count * size, size) if size else np.zeros(count, np.int64)
+        fields = {"data": array.ravel(), "shapes": shapes, "starts": starts, "layout": layout, "kind": "tensor"}
+        return cls._known(fields | {"is_dense": True, "is_packed": True})
 
     @classmethod
     def from_samples(cls, samples: Sequence[Array], layout: str = "", kind: Kind = "tensor") -> Self:
@@ -122,7 +133,8 @@ class Column:
 
     @property
     def nbytes(self) -> int:
-        return int(self.sizes.sum()) * self.data.itemsize if self.is_mapped else self.data.nbytes
+        data = self.data
+        return int(self.sizes.sum()) * data.itemsize if type(data) is np.memmap else data.nbytes
 
     @property
     def form(self) -> str:
@@ -178,15 +190,12 @@ class Column:
 
     def with_data(self, data: Array) -> Self:
         """The same samples in another buffer of the same length. What is known about them carries over."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), data=data)
-        return twin
+        return self._known({**vars(self), "data": data})
 
     def holding(self, data: Array, layout: str | None = None) -> Self:
         """Tensors of the same shapes in the same places of another buffer."""
-        twin = self.with_data(data)
-        vars(twin).update(layout=self.layout if layout is None else layout, kind="tensor")
-        return twin
+        layout = self.layout if layout is None else layout
+        return self._known({**vars(self), "data": data, "layout": layout, "kind": "tensor"})
 
     def blank(self, dtype: DTypeLike, layout: str | None = None) -> Self:
         """Room for tensors of the same shapes on the same device, end to end."""
@@ -196,9 +205,9 @@ class Column:
 
     def reshaped(self, shapes: Ints, layout: str) -> Self:
         """The same elements as tensors of other shapes, which must have the same sizes."""
-        twin = type(self)(self.data, shapes, self.starts, layout)
-        vars(twin).update(sizes=self.sizes, is_packed=self.is_packed)
-        return twin
+        fields = {**vars(self), "shapes": shapes, "layout": layout, "kind": "tensor"}
+        fields.pop("is_dense", None)
+        return self._known(fields)
 
     def take(self, rows: NDArray[Any]) -> Self:
         """Some of the rows, without copying their data."""
@@ -226,20 +235,21 @@ class Column:
         return twin
 
     def _pack_into(self, data: Array) -> None:
-        source = np.asarray(self.data) if self.is_mapped else self.data
         if self.is_packed:
-            data[:] = source
+            data[:] = self.data
+        elif not self.on_gpu:
+            copy_pieces(self.data, self.starts, self.sizes, data)
         elif data.size < 256 * len(self):  # small samples: one gather beats a slice for each
             picks = np.repeat(self.starts - starts_of(self.sizes), self.sizes) + np.arange(data.size)
-            data[:] = source[array_module(data).asarray(picks)]
+            data[:] = self.data[gpu.cupy().asarray(picks)]
         elif data.size:
             places = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
-            array_module(data).concatenate([source[start:end] for start, end in places], out=data)
+            gpu.cupy().concatenate([self.data[start:end] for start, end in places], out=data)
 
     def to_gpu(self) -> Self:
         return self if self.on_gpu else (host := self.to_host()).with_data(gpu.upload(host.data))
 
     def to_host(self) -> Self:
-        if self.on_gpu:
-            return self.with_data(gpu.download(self.data))
-        return self.copy() if self.is_mapped else self
+        if type(self.data) is np.ndarray:
+            return self
+        return self.with_data(gpu.download(self.data)) if self.on_gpu else self.copy()

@@ -33,8 +33,10 @@ class Numpy(Operator):
 
 
 def decode_arrays(call: Call, files: Column, dtype: DALIDataType | None = None) -> Column:
+    if (alike := npy.parse_alike(require_files(files))) is not None:
+        return alike if dtype is None else alike.with_data(convert(alike.data, types.to_numpy_type(dtype)))
     arrays = []
-    for row, file in enumerate(require_files(files).samples()):
+    for row, file in enumerate(files.samples()):
         try:
             arrays.append(npy.parse(file))
         except ValueError as error:

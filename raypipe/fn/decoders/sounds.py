@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe import types
-from raypipe.batch.column import Column, allocate
+from raypipe.batch.column import Column, Ints, allocate
 from raypipe.fn.audio.resampling import check_quality, in_units_of
 from raypipe.fn.cast import convert
 from raypipe.fn.checks import MOST_BYTES, check_choice, require_files, require_room
@@ -22,6 +22,8 @@ from raypipe.kernels.waveform import mix_down
 from raypipe.types import DALIDataType
 
 __all__ = ["audio"]
+
+_DECODED_PER_TASK = 1 << 16
 
 
 @operator("decoders.audio")
@@ -51,18 +53,21 @@ class Audio(Operator):
     def run(self, call: Call) -> Sequence[Column]:
         files, wanted = require_files(call.host_input(self.input)), call.scalars("sample_rate", np.float32)
         call.require((wanted >= 0) & (wanted < np.inf), lambda row: f"{wanted[row]} is not a sample rate.")
-        wavs = sound_files.wav_headers(files)
-        missing, is_plain = wavs["missing"], wavs["is_plain"] == 1
-        call.require(missing == 0, lambda row: f"it is cut short by {missing[row]:,} of {wavs['size'][row]:,} bytes.")
-        rates = np.where(wanted > 0, wanted, wavs["rate"])
-        frames = np.maximum(wavs["frames"], np.ceil(wavs["frames"] * rates / np.maximum(wavs["rate"], 1)))
-        require_room(call, np.column_stack([frames, wavs["channels"] * is_plain]), np.float32)
-        # Plain WAV files that need the same steps are decoded together.
-        kinds, parts = 2 * (rates != wavs["rate"]) + ((wavs["channels"] > 1) & bool(self.downmix)), []
-        for kind in set(kinds[is_plain].tolist()):
-            rows = np.flatnonzero(is_plain & (kinds == kind))
-            parts.append((rows, self._from_wavs(call, files, wavs[rows], rates[rows], as_they_are=not kind)))
-        if len(others := np.flatnonzero(~is_plain)):
+        headers = sound_files.read_headers(files)
+        missing, is_known = headers["missing"], headers["format"] != sound_files.OTHER
+        call.require(
+            missing == 0, lambda row: f"it is cut short by {missing[row]:,} of {headers['size'][row]:,} bytes."
+        )
+        rates = np.where(wanted > 0, wanted, headers["rate"])
+        frames = np.maximum(headers["frames"], np.ceil(headers["frames"] * rates / np.maximum(headers["rate"], 1)))
+        require_room(call, np.column_stack([frames, headers["channels"] * is_known]), np.float32)
+        # Files of one format that need the same steps are decoded together.
+        steps = 2 * (rates != headers["rate"]) + ((headers["channels"] > 1) & bool(self.downmix))
+        kinds, parts = 4 * headers["format"] + steps, []
+        for kind in set(kinds[is_known].tolist()):
+            rows = np.flatnonzero(kinds == kind)
+            parts.append((rows, self._from_known(call, files, rows, headers[rows], rates[rows], not kind % 4)))
+        if len(others := np.flatnonzero(~is_known)):
             signals: dict[int, NDArray[Any]] = {}
 
             def decode(row: int) -> None:
@@ -78,15 +83,27 @@ class Audio(Operator):
         result = result.reshaped(result.shapes[:, :1].copy(), "") if self.downmix else result
         return [result, Column.from_array(rates.astype(np.float32))]
 
-    def _from_wavs(self, call: Call, files: Column, wavs: Any, rates: NDArray[Any], as_they_are: bool) -> Column:
+    def _from_known(
+        self, call: Call, files: Column, rows: Ints, headers: Any, rates: NDArray[Any], as_they_are: bool
+    ) -> Column:
         dtype = types.to_numpy_type(self.dtype) if as_they_are else np.dtype(np.float32)
-        signals = Column.empty(np.column_stack([wavs["frames"], wavs["channels"]]), dtype)
+        signals = Column.empty(np.column_stack([headers["frames"], headers["channels"]]), dtype)
 
-        def read(part: slice) -> None:
-            sound_files.read_plain_wavs(files, wavs[part], signals.data, signals.starts[part])
+        def read_wavs(part: slice) -> None:
+            sound_files.read_plain_wavs(files, headers[part], signals.data, signals.starts[part])
 
-        in_parts(call.replica.share, signals.sizes, read)
-        return signals if as_they_are else self._converted(call, signals, wavs["rate"], rates)
+        def read_flacs(part: slice) -> None:
+            def reject(number: int, problem: str) -> None:
+                call.reject(rows[part].item(number), problem)
+
+            sound_files.read_flacs(files, headers[part], signals.data, signals.starts[part], reject)
+
+        if headers["format"][0] == sound_files.FLAC:
+            in_parts(call.replica.share, signals.sizes, read_flacs, _DECODED_PER_TASK)
+            call.stop_if_rejected()
+        else:
+            in_parts(call.replica.share, signals.sizes, read_wavs)
+        return signals if as_they_are else self._converted(call, signals, headers["rate"], rates)
 
     def _from_any(self, call: Call, data: NDArray[np.uint8], rate: float) -> tuple[NDArray[Any], float]:
         with sound_files.opened(data) as file:
@@ -96,7 +113,7 @@ class Audio(Operator):
             is_exact = self.dtype == types.FLOAT or file.subtype.startswith("PCM")
             as_it_is = is_exact and rate == own_rate and not (self.downmix and file.channels > 1)
             signal = allocate(file.frames * file.channels, types.to_numpy_type(self.dtype) if as_it_is else np.float32)
-            sound_files.read_all(file, signal := signal.reshape(file.frames, file.channels))
+            sound_files.read_all(file, signal := signal.reshape(file.frames, file.channels), file.frames)
         if not as_it_is:
             signal = self._converted(call, Column.from_array(signal[None]), *np.array([[own_rate], [rate]])).sample(0)
         return signal, rate

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stored_data import reading
 
-from raypipe import fn
+from raypipe import fn, pipeline_def
 from raypipe.errors import OperatorError
 from raypipe.runtime import merging
 
@@ -71,3 +71,41 @@ def test_an_error_comes_at_its_own_step(table, executor, monkeypatch):
 def test_operators_that_see_the_batch_keep_their_steps_apart(table):
     pipe = reading(lambda: fn.pad(fn.readers.parquet(table, columns="list")), 1)
     assert [batch.shape() for (batch,) in pipe] == [[(n % 3,)] for n in range(203)]
+
+
+def among_neighbours(ids, lists, size, rules):
+    partners = fn.batch_permutation(**rules)
+    if ids % 3 > 0:
+        moved = fn.permute_batch(lists, indices=fn.batch_permutation(**rules))
+    else:
+        moved = fn.permute_batch(lists, indices=list(range(size))[::-1])
+    return partners, fn.permute_batch(ids, indices=partners), moved, fn.one_hot(lists, num_classes=4)
+
+
+@given(
+    st.integers(1, 30), st.fixed_dictionaries({"allow_repetitions": st.booleans(), "no_fixed_points": st.booleans()})
+)
+def test_operators_that_heed_the_bounds_of_steps(table, batch_size, rules):
+    def steps(merges):
+        @pipeline_def(batch_size=batch_size, seed=0, executor="local", enable_conditionals=True)
+        def graph():
+            return among_neighbours(*fn.readers.parquet(table, columns=["id", "list"]), batch_size, rules)
+
+        (pipe := graph()).build()
+        assert pipe._executor.merges_steps
+        pipe._executor.merges_steps = merges
+        return stream(pipe.iterator(num_epochs=2))
+
+    assert steps(True) == steps(False)
+
+
+def test_a_graph_with_no_reader():
+    def steps(merges):
+        pipe = pipeline_def(lambda: (fn.random.uniform(), fn.batch_permutation()))(
+            batch_size=3, seed=0, executor="local"
+        )
+        pipe.build()
+        pipe._executor.merges_steps = merges
+        return [[batch.as_array().tolist() for batch in pipe.run()] for _ in range(200)], pipe.checkpoint()
+
+    assert steps(True) == steps(False)

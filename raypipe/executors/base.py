@@ -107,7 +107,7 @@ class Executor:
         """Those that this process may run itself."""
         self.outputs, self.settings = outputs, settings
         self.merges_steps = not any(
-            op.sees_the_batch or op.uses_gpu or op.user_code is not None for op in operators_of(stages)
+            op.keeps_steps_apart or op.uses_gpu or op.user_code is not None for op in operators_of(stages)
         )
         self.closed = False
         self._worker: Worker | None = None

@@ -56,7 +56,7 @@ class Rejected(Exception):
     """The operator cannot go on with the rows that it has rejected."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     replica: Replica
     ticket: Ticket
@@ -87,6 +87,11 @@ class Call:
         return self.ticket.keys[self.rows]
 
     @property
+    def step_bounds(self) -> Ints:
+        """The ticket's row at which each of its steps begins, and the end."""
+        return np.array(self.ticket.bounds or (0, len(self.ticket.keys)))
+
+    @property
     def on_gpu(self) -> bool:
         """False for a GPU operator too, when the pipeline has fallen back to the CPU."""
         return self.operator.device != "cpu" and self.replica.has_gpu
@@ -105,12 +110,12 @@ class Call:
         """A per-sample argument with one row for each sample. A lone value is repeated to `length`."""
         value = getattr(self.operator, name)
         if isinstance(value, DataNode):
-            values = self.host_input(value).dense().reshape(len(self), -1)
+            values = self.host_input(value).dense().reshape(len(self.rows), -1)
         else:
             values = np.asarray(value).reshape(1, -1)
         if length is not None and values.shape[1] not in (1, length):
             raise ValueError(f"`{name}` takes {length} value(s) for each sample, not {values.shape[1]}")
-        result = np.empty((len(self), length or values.shape[1]), dtype)
+        result = np.empty((len(self.rows), length or values.shape[1]), dtype)
         result[:] = values
         return result
 

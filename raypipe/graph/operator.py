@@ -96,8 +96,13 @@ class Operator:
 
     @property
     def sees_the_batch(self) -> bool:
-        """A sample's result depends on its neighbours or its step. Then steps cannot run as one, nor be cached."""
+        """A sample's result depends on its neighbours or its step. Then it cannot be cached."""
         return False
+
+    @property
+    def keeps_steps_apart(self) -> bool:
+        """One that sees the batch must, unless it heeds `call.step_bounds`."""
+        return self.sees_the_batch
 
     @property
     def takes_draw_index(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.jit import kernel
-from raypipe.kernels.simd import ROWS, add_scaled, put, store, widen, zeros
+from raypipe.kernels.simd import ROWS, add_scaled, put, store, zeros
 
 PLANE = np.dtype(
     [
@@ -141,14 +141,16 @@ def _pick_pixels(plane: Any, spans: Any, y: int, source: Any, out: Any) -> None:
     """A row in which each pixel has one tap."""
     channels, columns = plane.channels, spans[plane.x_spans : plane.x_spans + plane.width]
     start = plane.source + spans[plane.y_spans + y].first * plane.source_row
-    if channels <= 4 and start + plane.x_high * channels + 4 <= len(source):
+    if channels == 3:
         for x in range(len(columns)):
-            widen(out, x * channels, source, start + columns[x].first * channels)
+            at = start + 3 * columns[x].first
+            for channel in range(3):
+                put(out, 3 * x + channel, source[np.uint64(at + channel)])
     else:
         for x in range(len(columns)):
             at, to = np.uint64(start + columns[x].first * channels), np.uint64(x * channels)
             for channel in range(np.uint64(channels)):
-                out[to + channel] = source[at + channel]
+                put(out, to + channel, source[at + channel])
 
 
 @kernel
@@ -158,18 +160,20 @@ def resize_planes(
     """Render resized planes. Pixels pass through the type of `like`, as they would between two operators."""
     for plane in planes:
         needed, made = (plane.x_high - plane.x_low) * plane.channels, plane.width * plane.channels
-        blended, resized = np.zeros(ROWS * (needed + 4), np.float32), np.empty(ROWS * (made + 4), np.float32)
         line = np.empty(made, like.dtype)
+        if not plane.blends:
+            for y in range(plane.height if made else 0):
+                _pick_pixels(plane, spans, y, source, line)
+                _store_row(line, plane, y, target, factors)
+            continue
+        blended, resized = np.zeros(ROWS * (needed + 4), np.float32), np.empty(ROWS * (made + 4), np.float32)
         for top in range(0, plane.height if made else 0, ROWS):
             count = min(ROWS, plane.height - top)
-            if plane.blends:
-                for k in range(count):
-                    out = blended[k * (needed + 4) :][:needed]
-                    _blend_rows(plane, spans[plane.y_spans + top + k], weights, source, out)
-                _blend_columns(plane, spans, weights, blended, resized)
-            else:
-                for k in range(count):
-                    _pick_pixels(plane, spans, top + k, source, resized[k * (made + 4) :])
+            for k in range(count):
+                _blend_rows(
+                    plane, spans[plane.y_spans + top + k], weights, source, blended[k * (needed + 4) :][:needed]
+                )
+            _blend_columns(plane, spans, weights, blended, resized)
             for k in range(count):
                 row = resized[k * (made + 4) :]
                 for index in range(made):

@@ -71,13 +71,13 @@ class Envelope:
         lost[self.rows] = lost[list(self.filtered)] = False
         return np.flatnonzero(lost)
 
+    def weigh(self) -> None:
+        self.peak_bytes = max(self.peak_bytes, sum([column.nbytes for column in self.columns.values()]))
+
     def forget_all_but(self, live: frozenset[str]) -> None:
-        kept, size = {}, 0
-        for key, column in self.columns.items():
-            size += column.nbytes
-            if key in live or key == NAMES:
-                kept[key] = column
-        self.columns, self.peak_bytes = kept, max(self.peak_bytes, size)
+        for key in self.columns.keys() - live:
+            if key != NAMES:
+                del self.columns[key]
 
     def fail(self, error: Exception) -> None:
         self.error, self.columns = error, {}

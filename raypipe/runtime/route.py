@@ -57,7 +57,8 @@ class Route:
     def _ticket(self, position: Position, count: int = 1) -> Ticket:
         schedule, start = self.schedule, (self.seed, *position, self.batch_size)
         if not schedule:
-            return Ticket(*start, position.step * self.batch_size + np.arange(self.batch_size))
+            keys = position.step * self.batch_size + np.arange(count * self.batch_size)
+            return Ticket(*start, keys, bounds=tuple(range(0, len(keys) + 1, self.batch_size)) * (count > 1))
         if count == 1:
             (keys, padding), bounds = schedule.batch(self.shard, position), tuple[int, ...]()
         else:

@@ -14,17 +14,14 @@ from raypipe.runtime.envelope import NAMES, Envelope, failure
 def run_step(chain: Sequence[Operator], envelope: Envelope, replica: Replica) -> None:
     last, outputs = chain[-1], None
     while outputs is None:
-        count = len(envelope.rows)
-        chosen, columns = np.arange(count), envelope.columns
-        if last.guard is not None:
-            chosen = np.flatnonzero(columns[last.guard.key].dense())
+        rows, columns, count, chosen = envelope.rows, envelope.columns, len(envelope.rows), None
+        if last.guard is not None and len(own := np.flatnonzero(columns[last.guard.key].dense())) < count:
             needed = {node.key for member in chain for node in member.edges()} & columns.keys()  # not fused results
-            columns = {key: columns[key].take(chosen) for key in needed}
-        rows = envelope.rows if last.guard is None else envelope.rows[chosen]
-        call = Call(replica, envelope.ticket, rows, columns, chain, last)
+            rows, columns, chosen = rows[own], {key: columns[key].take(own) for key in needed}, own
+        call = Call(replica, envelope.ticket, rows, columns, chain, last, {})
         outputs = _attempt(call)
         if (names := call.sample_names) is not None:
-            envelope.columns.setdefault(NAMES, names if len(chosen) == count else names.spread(chosen, count))
+            envelope.columns.setdefault(NAMES, names if chosen is None else names.spread(chosen, count))
         if call.kept is not None:
             envelope.keep(np.arange(call.kept))
             envelope.ended = not call.kept
@@ -32,20 +29,19 @@ def run_step(chain: Sequence[Operator], envelope: Envelope, replica: Replica) ->
         if call.printed is not None:
             envelope.printed[last.serial] = call.printed
         for node, column in zip(last.outputs, outputs or (), strict=False):
-            envelope.columns[node.key] = column if len(chosen) == count else column.spread(chosen, count)
+            envelope.columns[node.key] = column if chosen is None else column.spread(chosen, count)
         if call.rejections:
-            _drop_rejected(call, chosen, envelope)
+            _drop_rejected(call, np.arange(count) if chosen is None else chosen, envelope)
         elif call.filtered is not None and call.filtered.any():
-            envelope.filter_out(chosen[call.filtered])
+            envelope.filter_out(np.flatnonzero(call.filtered) if chosen is None else chosen[call.filtered])
 
 
 def _attempt(call: Call) -> Sequence[Column] | None:
     """The outputs, or `None` if the operator must run again without the rows that it rejected."""
-    last = call.operator
-    if not len(call) and last.outputs:
-        return [Column.from_samples([])] * len(last.outputs)
+    if not len(call.rows):
+        return [Column.from_samples([])] * len(call.operator.outputs)
     try:
-        return last.run(call) if len(call) else ()
+        return call.operator.run(call)
     except Rejected:
         return None
     except CancelledError:

@@ -62,7 +62,7 @@ class Threads:
         return helped
 
     def check_open(self) -> None:
-        if self.closed:
+        if self._closing.is_set():
             raise CancelledError
 
     def wait_until_closed(self, seconds: float) -> bool:

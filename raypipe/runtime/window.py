@@ -98,7 +98,9 @@ class Window:
         self._step_seconds = max(1e-6, envelope.seconds, 0.8 * self._step_seconds)
         call_bytes = min(_CALL_BYTES, self._executor.byte_budget / self._executor.depth)
         fitting = min(_CALL_SECONDS / self._step_seconds, call_bytes / self._step_bytes, _CALL_STEPS)
-        if self._route.schedule and not self._route.feeds:  # users' streams are not read far ahead
+        if (
+            self._route.schedule or self._executor.merges_steps
+        ) and not self._route.feeds:  # users' streams are not read far ahead
             self._steps_per_call = max(1, int(fitting))
 
     def _fill(self) -> None:

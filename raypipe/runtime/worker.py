@@ -4,7 +4,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from typing import Any
 
@@ -55,8 +54,7 @@ class Worker:
 
     def heartbeat(self) -> None:
         self._last_heartbeat = time.monotonic()
-        if self.threads.closed:
-            raise CancelledError
+        self.threads.check_open()
 
     def lock(self, user_code: Any) -> threading.Lock:
         return self.user_objects.lock(user_code)
@@ -84,7 +82,7 @@ class Worker:
                 envelope.columns = {} if envelope.ended else self._leaving(envelope.columns, outputs)
         except OperatorError as error:
             envelope.fail(error)
-        envelope.peak_bytes = max(envelope.peak_bytes, sum(c.nbytes for c in envelope.columns.values()))
+        envelope.weigh()
         self.ledger.finish_batch()
         envelope.seconds += time.perf_counter() - started
         return envelope
@@ -97,10 +95,12 @@ class Worker:
                     before_step(envelope)
                     if envelope.ended:
                         return
-                    has_turn = self._turns.before(step.chain[0], has_turn)
+                    has_turn = self._turns.before(first := step.chain[0], has_turn)
                     seconds = self.run_step(stage.name, step.chain, envelope)
                     if self._device is None:  # with a GPU, any step may have to wait for it
-                        self._turns.after(step.chain[0], seconds)
+                        self._turns.after(first, seconds)
+                    if first.is_source or not first.is_light:  # a view would count its input's memory again
+                        envelope.weigh()
                     envelope.forget_all_but(step.live)
         finally:
             self._turns.end(has_turn)

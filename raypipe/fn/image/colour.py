@@ -41,6 +41,7 @@ class ColourMatrix(PixelOperator):
         jobs = np.zeros(len(source), colour.JOB)
         jobs["source"], jobs["target"], jobs["pixels"] = source.starts, target.starts, source.sizes // inputs
         jobs["inputs"], jobs["outputs"], jobs["swaps"] = inputs, outputs, swaps
+        jobs["is_bytes"] = source.dtype == target.dtype == np.uint8
         jobs["matrix"][:, :outputs, :inputs], jobs["matrix"][:, :outputs, 3] = matrix, offset
         colour.MIX.run(call.replica.share, jobs, jobs["pixels"], source.data, target.data)
 

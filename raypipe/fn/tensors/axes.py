@@ -10,13 +10,13 @@ from raypipe.kernels.reduce import Lines
 from raypipe.kernels.strided import transposed
 
 
-def with_new_names(column: Column, places: Sequence[int], names: str | None) -> str:
+def with_new_names(layout: str, ndim: int, places: Sequence[int], names: str | None) -> str:
     """The layout once axes have been inserted so that they end up at `places`. Unnamed ones clear it."""
     if not names:
         return ""
-    if len(column.layout) != column.ndim:
+    if len(layout) != ndim:
         raise ValueError(f"a new axis can be named {names!r} only if the input has a layout")
-    letters = list(column.layout)
+    letters = list(layout)
     for place, name in sorted(zip(places, names, strict=True)):
         letters.insert(place, name)
     return "".join(letters)

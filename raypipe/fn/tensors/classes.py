@@ -36,6 +36,10 @@ class OneHot(Operator):
     def sees_the_batch(self) -> bool:
         return self.axis is None
 
+    @property
+    def keeps_steps_apart(self) -> bool:
+        return False
+
     def check(self) -> None:
         check_counts(self, "num_classes", least=0)
         check_one_letter(self, self.axis_name)
@@ -45,6 +49,8 @@ class OneHot(Operator):
         column, classes = call.input(self.input).packed(), self.num_classes
         if self.axis is None and column.data.size == len(call) and column.is_dense:
             column = column.reshaped(column.shapes[:, :0], "")
+        elif self.axis is None and call.ticket.bounds:
+            _refuse_a_step_of_scalars(call, column)
         ndim = column.ndim
         (axis,) = numbered_axes([-1 if self.axis is None else self.axis], ndim + 1)
         shapes = np.empty((len(call), ndim + 1), np.int64)
@@ -57,8 +63,18 @@ class OneHot(Operator):
             result.data.fill(self._off)
             places = xp.arange(0, result.data.size, classes) + chosen * is_class
             result.data[places] = xp.where(is_class, self._on, self._off)
-        order, layout = [*range(axis), ndim, *range(axis, ndim)], with_new_names(column, [axis], self.axis_name)
+        order, layout = (
+            [*range(axis), ndim, *range(axis, ndim)],
+            with_new_names(column.layout, ndim, [axis], self.axis_name),
+        )
         return [transposed(call.replica.share, result, order, layout)]
+
+
+def _refuse_a_step_of_scalars(call: Call, column: Column) -> None:
+    """Its result has fewer dimensions than the other steps'. The error makes them run one by one."""
+    steps = call.step_bounds.searchsorted(call.rows, "right")
+    if len(set(steps[column.sizes != 1].tolist())) < len(set(steps.tolist())):
+        raise ValueError("these steps cannot run as one")
 
 
 one_hot = expose(OneHot)

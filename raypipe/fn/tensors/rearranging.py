@@ -110,7 +110,7 @@ class Stack(Join):
         (axis,) = numbered_axes([self.axis or 0], first.ndim + 1)
         shapes = np.ones((len(call), first.ndim + 1), np.int64)
         shapes[:, :axis], shapes[:, axis + 1 :] = first.shapes[:, :axis], first.shapes[:, axis:]
-        layout = with_new_names(first, [axis], self.axis_name)
+        layout = with_new_names(first.layout, first.ndim, [axis], self.axis_name)
         return [_joined(call, [column.reshaped(shapes, "") for column in columns], axis, layout)]
 
 

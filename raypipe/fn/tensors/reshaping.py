@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import field
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,21 +40,34 @@ class Shape(Shapes):
 
 
 @kernel
-def _complete(shapes: Ints, nbytes: Ints, itemsize: int) -> int:
-    """Work out each shape's negative extent, and make one that cannot hold its bytes negative. Count those."""
+def _complete(shapes: Ints, sizes: Ints, old_width: int, width: int) -> int:
+    """Work out each shape's negative extent and new size, which is -1 if it cannot hold the bytes. Count those."""
     failures = 0
     for row, shape in enumerate(shapes):
-        known, open_axis, open_count = float(itemsize), 0, 0
+        nbytes, known, open_axis, open_count = sizes[row] * old_width, float(width), 0, 0
         for axis, extent in enumerate(shape):
             if extent < 0:
                 open_axis, open_count = axis, open_count + 1
             else:
                 known *= extent
-        if open_count == 1 and (nbytes[row] % known == 0 if known else not nbytes[row]):
-            shape[open_axis] = nbytes[row] // known if known else 0
-        elif open_count or known != nbytes[row]:
-            nbytes[row], failures = -1, failures + 1
+        rest = int(nbytes / known) if known else 0
+        if open_count == 1 and rest * known == nbytes:
+            shape[open_axis] = rest
+        elif open_count or known != nbytes:
+            rest, failures = -1, failures + 1
+        sizes[row] = nbytes // width if rest >= 0 else -1
     return failures
+
+
+@kernel
+def _picked(shapes: Ints, sources: Ints) -> Ints:
+    """The extents of the axes in `sources`, in which -1 gives 1. It has a row for each sample, or one for all."""
+    picked = np.ones((len(shapes), sources.shape[1]), np.int64)
+    for row, shape in enumerate(shapes):
+        for axis, source in enumerate(sources[row % len(sources)]):
+            if source >= 0:
+                picked[row, axis] = shape[source]
+    return picked
 
 
 @operator("reshape")
@@ -85,12 +99,11 @@ class Reshape(Operator):
 
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.data)
-        dtype = self.new_type(column)
-        shapes = self._wanted(call, column, dtype.itemsize != column.dtype.itemsize)
-        nbytes = column.sizes * column.dtype.itemsize
-        if _complete(shapes, nbytes, dtype.itemsize):
+        dtype, width, sizes = self.new_type(column), column.data.itemsize, column.sizes.copy()
+        shapes = self._wanted(call, column, dtype.itemsize != width)
+        if _complete(shapes, sizes, width, dtype.itemsize):
             call.require(
-                nbytes >= 0,
+                sizes >= 0,
                 lambda row: (
                     f"{column.dtype} of shape {column.shapes[row].tolist()} cannot be seen as "
                     f"{dtype} of shape {shapes[row].tolist()}."
@@ -101,7 +114,7 @@ class Reshape(Operator):
         if dtype == column.dtype:
             return [column.reshaped(shapes, layout)]
         data = column.packed().data
-        return [Column.packed_in((data if data.size else data.copy()).view(dtype), shapes, layout)]
+        return [Column.end_to_end((data if data.size else data.copy()).view(dtype), shapes, sizes, layout)]
 
     def _wanted(self, call: Call, column: Column, changes_width: bool) -> Ints:
         if self.shape_input is not None or self.shape is not None:
@@ -111,7 +124,7 @@ class Reshape(Operator):
             axes = call.vectors("src_dims", np.int64)
             valid = ((axes >= -1) & (axes < column.ndim)).all(1)
             call.require(valid, lambda row: f"{column.ndim} dimension(s) do not have the axes {axes[row].tolist()}.")
-            shapes = np.take_along_axis(np.column_stack([shapes, np.ones(len(call), np.int64)]), axes, 1)
+            shapes = _picked(shapes, axes)
         if self.rel_shape is not None:
             return self._scaled(shapes, call.vectors("rel_shape", np.float32))
         if changes_width:
@@ -155,19 +168,20 @@ class Squeeze(Operator):
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.data)
         if isinstance(self.axes, DataNode):
-            removed = [numbered_axes(axes, column.ndim) for axes in call.vectors("axes", np.int64).tolist()]
-        elif self.axis_names is not None:
-            removed = [named_axes(self.axis_names, column.layout)]
+            removed = tuple(map(tuple, call.vectors("axes", np.int64).tolist()))
         else:
-            removed = [numbered_axes(self._axes, column.ndim)]
-        kept = [[axis for axis in range(column.ndim) if axis not in axes] for axes in removed]
-        if len(kept) == 1:
-            shapes = column.shapes.take(np.array(kept[0], np.int64), 1)
-        else:
-            shapes = np.take_along_axis(column.shapes, np.array(kept, np.int64), 1)
+            removed = (self._axes if self.axis_names is None else tuple(named_axes(self.axis_names, column.layout)),)
+        kept, layout = _remaining(removed, column.ndim, column.layout)
+        shapes = _picked(column.shapes.copy(), kept)
         require_equal(call, column.sizes, sizes_of(shapes), "without those axes, {} elements would become {}.")
-        layouts = {"".join(column.layout[axis : axis + 1] for axis in axes) for axes in kept}
-        return [column.reshaped(shapes, layouts.pop() if len(layouts) == 1 else "")]
+        return [column.reshaped(shapes, layout)]
+
+
+@lru_cache(64)
+def _remaining(removed: tuple[tuple[int, ...], ...], ndim: int, layout: str) -> tuple[Ints, str]:
+    kept = [sorted(set(range(ndim)).difference(numbered_axes(axes, ndim))) for axes in removed]
+    layouts = {"".join(layout[axis : axis + 1] for axis in axes) for axes in kept}
+    return np.array(kept, np.int64), layouts.pop() if len(layouts) == 1 else ""
 
 
 @operator("expand_dims")
@@ -187,12 +201,15 @@ class ExpandDims(Operator):
 
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.data)
-        ndim = column.ndim + len(self._axes)
-        added, shapes = numbered_axes(self._axes, ndim), np.empty((len(call), ndim), np.int64)
-        extents = iter(column.shapes.T)
-        for axis in range(ndim):
-            shapes[:, axis] = 1 if axis in added else next(extents)
-        return [column.reshaped(shapes, with_new_names(column, added, self.new_axis_names))]
+        sources, layout = _expansion(self._axes, self.new_axis_names, column.ndim, column.layout)
+        return [column.reshaped(_picked(column.shapes.copy(), sources), layout)]
+
+
+@cache
+def _expansion(axes: tuple[int, ...], names: str, ndim: int, layout: str) -> tuple[Ints, str]:
+    added, old = numbered_axes(axes, ndim + len(axes)), iter(range(ndim))
+    sources = [-1 if axis in added else next(old) for axis in range(ndim + len(axes))]
+    return np.array([sources], np.int64), with_new_names(layout, ndim, added, names)
 
 
 shapes, reshape, reinterpret = expose(Shapes), expose(Reshape), expose(Reinterpret)

@@ -10,7 +10,7 @@ from helpers import HOST_GPU, assert_same, compute, recipe, run_script, samples,
 
 from raypipe import fn
 from raypipe.batch import gpu
-from raypipe.errors import ResourceError
+from raypipe.errors import OperatorError, ResourceError
 from raypipe.kernels import (
     colour,
     correlate,
@@ -86,6 +86,15 @@ def test_without_a_gpu(no_gpu, photos):
     fallen_back = recipe(photos, "mixed", executor="local", gpu_fallback=True)
     assert "for want of a GPU" in fallen_back.explain()
     assert stream_bytes(fallen_back) == stream_bytes(recipe(photos, executor="local"))
+
+
+def test_running_out_of_memory_is_a_clear_error(host_gpu, photos, monkeypatch):
+    def refuse(size, dtype):
+        raise host_gpu.OutOfMemoryError("Out of memory allocating 512 bytes")
+
+    monkeypatch.setattr(host_gpu, "empty", refuse)
+    with pytest.raises(OperatorError, match=r"(?s)image_random_crop: the GPU has run out .* 512 bytes.*`batch_size`"):
+        recipe(photos, "mixed", executor="local", on_error="skip").run()
 
 
 def test_python_functions_get_cupy_arrays(cupy):

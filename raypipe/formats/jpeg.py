@@ -29,7 +29,7 @@ HEADER = np.dtype(
 )
 
 _SOF0, _SOF1, _SOF2, _DHT, _SOI, _EOI, _SOS, _DQT, _DRI = 0xC0, 0xC1, 0xC2, 0xC4, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
-_APP1, _APP14 = 0xE1, 0xEE
+_APP1, _APP14, _COM = 0xE1, 0xEE, 0xFE
 _EXIF, _ADOBE = (tuple(name) for name in (b"Exif\0", b"Adobe"))
 _ORIENTATION_TAG = 0x112
 _LONGEST_GPU_SCAN = 1 << 27  # the kernel counts bits in 32-bit integers
@@ -160,7 +160,7 @@ def _parse(data: Bytes, at: int, end: int, header: Any) -> int:
             header.scan, header.end = at, end
             support = JPEG if progressive else _scan_support(data, frame, body, huffman, quantisation, header)
             return support if is_tidy and (is_ycbcr or header.components == 1) else JPEG
-        elif marker < 0xE0:
+        elif marker >> 4 != _APP1 >> 4 and marker != _COM:
             return OTHER
     return OTHER
 

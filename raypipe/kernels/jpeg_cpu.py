@@ -66,14 +66,17 @@ def _decode(data: Bytes, header: Any, job: Any, tables: Ints, pixels: Bytes, sta
     planes, line = np.empty((3 * _KEPT + 2) * stride, np.uint8), np.empty(3 * stride, np.uint8)
     planes[3 * _KEPT * stride :] = 128  # the chroma of a grey file
     reader = start_reading(header, job.scan_blocks // len(blocks))
-    skipped, y, bottom = job.mcu_top * job.mcu_columns + job.mcu_left, job.top, job.top + job.height
+    y, bottom, after = job.top, job.top + job.height, job.mcu_columns - job.mcu_left - job.mcu_width
     for mcu_y in range(job.mcu_top, job.mcu_top + job.mcu_height):
-        if not read_mcus(data, header, tables, blocks, reader, clean, skipped, None):
-            return False
-        if not read_mcus(data, header, tables, blocks, reader, clean, job.mcu_width, coefficients):
+        before = job.mcu_left + (mcu_y == job.mcu_top) * job.mcu_top * job.mcu_columns
+        if not (
+            read_mcus(data, header, tables, blocks, reader, clean, before, None)
+            and read_mcus(data, header, tables, blocks, reader, clean, job.mcu_width, coefficients)
+            and read_mcus(data, header, tables, blocks, reader, clean, after, None)
+        ):
             return False
         _draw_blocks(header, job.mcu_width, mcu_y, coefficients, steps, planes, stride, seen)
-        is_last, skipped = mcu_y + 1 == job.mcu_top + job.mcu_height, job.mcu_columns - job.mcu_width
+        is_last = mcu_y + 1 == job.mcu_top + job.mcu_height
         while y < (bottom if is_last else min(bottom, 8 * header.down * (mcu_y + 1) - header.down + 1)):
             _draw_row(header, job, y, planes, stride, line)
             _place_row(job, y - job.top, line, pixels, start)

@@ -103,7 +103,16 @@ class Envelope:
         vars(self).update(state, columns={} if state["columns"] is None else arrow.from_table(state["columns"]))
 
 
+def described(error: BaseException | None) -> str:
+    if isinstance(error, MemoryError) and type(error).__module__.startswith("cupy"):
+        return (
+            f"the GPU has run out of memory ({error}). Lower `batch_size`, or `num_threads` or `prefetch_bytes` to "
+            "keep fewer batches in flight, or leave more of the card free."
+        )
+    return f"{type(error).__name__}: {error}"
+
+
 def failure(operator: Operator, cause: BaseException | None, problem: str = "") -> OperatorError:
-    error = OperatorError(operator.message(problem or f"{type(cause).__name__}: {cause}"))
+    error = OperatorError(operator.message(problem or described(cause)))
     error.__cause__ = cause
     return error

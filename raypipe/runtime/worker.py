@@ -11,11 +11,11 @@ import numpy as np
 
 from raypipe.batch import gpu
 from raypipe.batch.column import Column
-from raypipe.errors import OperatorError
+from raypipe.errors import OperatorError, ResourceError
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import Operator
 from raypipe.plan.stages import Stage
-from raypipe.runtime.envelope import Envelope
+from raypipe.runtime.envelope import Envelope, described
 from raypipe.runtime.ledger import Ledger
 from raypipe.runtime.steps import run_step
 from raypipe.runtime.threads import Threads
@@ -36,13 +36,13 @@ class Worker:
         self.ledger, self._turns = Ledger(), Turns()
         self._helped: defaultdict[int, float] = defaultdict(float)
         self._kept: dict[Operator, Any] = {}
-        self._stages, self._device = stages, device
+        self._stages, self.device = stages, device
         self._busy_with: dict[int, tuple[str, Operator]] = {}
         self._last_heartbeat = time.monotonic()
 
     @property
     def has_gpu(self) -> bool:
-        return self._device is not None
+        return self.device is not None
 
     def share(self, work: Callable[[int], None], rows: Iterable[int]) -> None:
         def beat_and_work(row: int) -> None:
@@ -71,17 +71,22 @@ class Worker:
         outputs: Sequence[DataNode] | None = None,
         stages: Sequence[Stage] | None = None,
         before_step: Callable[[Envelope], None] = lambda _: None,
+        stays_on_card: bool = False,
     ) -> Envelope:
         """Add this worker's results to the envelope. The worker next to the consumer is given `outputs`."""
         if envelope.error or envelope.ended:
             return envelope
         started = time.perf_counter()
+        given = [column for column in envelope.columns.values() if column.on_gpu]
         try:
             with self.on_device():
                 self._run_stages(self._stages if stages is None else stages, envelope, before_step)
-                envelope.columns = {} if envelope.ended else self._leaving(envelope.columns, outputs)
+                envelope.columns = {} if envelope.ended else self._leaving(envelope.columns, outputs, stays_on_card)
         except OperatorError as error:
             envelope.fail(error)
+        except MemoryError as error:
+            envelope.fail(ResourceError(described(error)))
+        del given  # another stream allocated them, and would use their memory again while this one still reads it
         envelope.weigh()
         self.ledger.finish_batch()
         envelope.seconds += time.perf_counter() - started
@@ -97,7 +102,7 @@ class Worker:
                         return
                     has_turn = self._turns.before(first := step.chain[0], has_turn)
                     seconds = self.run_step(stage.name, step.chain, envelope)
-                    if self._device is None:  # with a GPU, any step may have to wait for it
+                    if self.device is None:  # with a GPU, any step may have to wait for it
                         self._turns.after(first, seconds)
                     if first.is_source or not first.is_light:  # a view would count its input's memory again
                         envelope.weigh()
@@ -127,7 +132,7 @@ class Worker:
 
     def on_device(self) -> Any:
         """A block whose work on the GPU has finished when it ends."""
-        return nullcontext() if self._device is None else gpu.working_on(self._device)
+        return nullcontext() if self.device is None else gpu.working_on(self.device)
 
     def stall(self, seconds: float) -> str | None:
         """What it is stuck in, if it has finished no sample and no operator for so long."""
@@ -142,10 +147,13 @@ class Worker:
         self._kept.clear()
         self.user_objects.release()
 
-    def _leaving(self, columns: dict[str, Column], outputs: Sequence[DataNode] | None) -> dict[str, Column]:
-        """For the next stage, on the host. For the consumer, on their devices and sharing no memory."""
+    def _leaving(
+        self, columns: dict[str, Column], outputs: Sequence[DataNode] | None, stays_on_card: bool
+    ) -> dict[str, Column]:
+        """For the next stage, packed. For the consumer, on their devices and sharing no memory."""
         if outputs is None:
-            return {key: column.packed().to_host() for key, column in columns.items()}
+            packed = {key: column.packed() for key, column in columns.items()}
+            return {key: one if one.on_gpu and stays_on_card else one.to_host() for key, one in packed.items()}
         result: dict[str, Column] = {}
         addresses: set[int] = set()
         for node in outputs:

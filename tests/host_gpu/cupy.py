@@ -6,6 +6,7 @@ kernels wait in their stream's queue until something synchronises.
 
 import ctypes
 import hashlib
+import mmap
 import operator
 import os
 import subprocess
@@ -19,7 +20,7 @@ import numpy as np
 
 _lock = threading.RLock()
 _thread = threading.local()
-_streams = {}
+_streams, _allocations, opened = {}, {}, {}
 
 
 class Stream:
@@ -71,6 +72,7 @@ class Device:
     def __init__(self, device=None):
         self.id = device or 0
         assert self.id < _device_count()
+        self.pci_bus_id = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[self.id]
 
     def __enter__(self):
         return self
@@ -94,14 +96,54 @@ class UnownedMemory:
         self.__array_interface__ = {"data": (ptr, False), "shape": (size,), "typestr": "|u1"}
 
 
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Memory:
+    """Other processes on the same card can open it, for as long as this one lives."""
+
+    def __init__(self, size):
+        self.file = os.memfd_create("card")
+        os.ftruncate(self.file, size)
+        self._bytes = np.frombuffer(mmap.mmap(self.file, size), np.uint8)
+        self.ptr, self.__array_interface__ = self._bytes.ctypes.data, self._bytes.__array_interface__
+        _allocations[self.ptr] = self
+
+
+def _get_handle(ptr):
+    return f"{os.getpid()} {_allocations[ptr].file} {Device().pci_bus_id}".encode()
+
+
+def _open_handle(handle):
+    process, number, card = handle.decode().split()
+    try:
+        if int(process) == os.getpid() or card != Device().pci_bus_id:
+            raise OSError("invalid device context")
+        with open(f"/proc/{process}/fd/{number}", "r+b") as file:
+            mapped = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+    except OSError as error:
+        raise CUDARuntimeError(error) from None
+    opened[mapped.ctypes.data] = mapped
+    return mapped.ctypes.data
+
+
 class MemoryPointer:
     def __init__(self, mem, offset):
         self.mem = np.asarray(mem)
-        self.ptr = self.mem.ctypes.data + offset
+        self.ptr, self.room = self.mem.ctypes.data + offset, self.mem.nbytes - offset
 
     def copy_from_host_async(self, mem, size):
         assert size <= self.mem.nbytes
         get_current_stream().enqueue(lambda: ctypes.memmove(self.ptr, mem, size))
+
+    def copy_from_device_async(self, src, size):
+        assert size <= min(self.room, src.room)
+        get_current_stream().enqueue(lambda: ctypes.memmove(self.ptr, src.ptr, size))
 
     def copy_to_host_async(self, mem, size):
         get_current_stream().enqueue(lambda: ctypes.memmove(mem, self.ptr, size))
@@ -226,11 +268,19 @@ class RawKernel:
 
 fft = SimpleNamespace(rfft=_on_device(np.fft.rfft))
 cuda = SimpleNamespace(
-    **{item.__name__: item for item in (Device, Event, MemoryPointer, PinnedMemoryPointer, Stream, UnownedMemory)},
+    **{
+        item.__name__: item
+        for item in (Device, Event, Memory, MemoryPointer, PinnedMemoryPointer, Stream, UnownedMemory)
+    },
     alloc_pinned_memory=PinnedMemoryPointer,
     get_current_stream=get_current_stream,
     is_available=lambda: _device_count() > 0,
     runtime=SimpleNamespace(
-        getDeviceCount=_device_count, eventRecord=lambda event, stream: event.record(_streams[stream])
+        CUDARuntimeError=CUDARuntimeError,
+        ipcGetMemHandle=_get_handle,
+        ipcOpenMemHandle=_open_handle,
+        ipcCloseMemHandle=opened.pop,
+        getDeviceCount=_device_count,
+        eventRecord=lambda event, stream: event.record(_streams[stream]),
     ),
 )

@@ -16,6 +16,7 @@ from raypipe.batch import gpu
 from raypipe.errors import ResourceError
 from raypipe.executors.base import unpickled
 from raypipe.executors.ray import cluster, last_words, metrics, policy
+from raypipe.executors.ray.handover import Inbox, Outbox, Sent
 from raypipe.executors.ray.sizing import PoolSize
 from raypipe.runtime.envelope import Envelope
 from raypipe.runtime.ledger import Account
@@ -60,10 +61,12 @@ class StageActor:
     def __repr__(self) -> str:
         return f"raypipe stage {self._name}"
 
-    def run(self, recipe: Recipe, envelopes: list[Envelope]) -> list[Envelope]:
+    def run(self, recipe: Recipe, sent: Sent, token: str = "") -> Sent:
+        """With a `token`, the next process is on this card, and results wait for it in the outbox."""
         worker = self._load(recipe)
         with self._slots, self._meter.running():
-            return [worker.run(envelope) for envelope in envelopes]
+            envelopes = [worker.run(envelope, stays_on_card=bool(token)) for envelope in self._inbox.receive(sent)]
+            return self._outbox.send(envelopes, token) if token else envelopes
 
     def run_carefully(self, recipe: Recipe, envelope: Envelope, first_row: int, token: str) -> Envelope:
         """With nothing else running, try each row alone and then all together, leaving word before each."""
@@ -81,10 +84,13 @@ class StageActor:
         return envelope
 
     @ray.method(max_task_retries=-1, concurrency_group="control")
-    def ping(self, recipe: Recipe) -> str:
+    def ping(self, recipe: Recipe) -> cluster.Home:
         """Says where the actor is, once it has started or restarted."""
-        self._load(recipe)
-        return cluster.this_node()
+        return cluster.this_home(self._load(recipe).device)
+
+    @ray.method(concurrency_group="control")
+    def take_back(self, token: str) -> bool:
+        return self._worker is not None and self._outbox.take_back(token)
 
     @ray.method(concurrency_group="control")
     def load(self) -> tuple[float | None, str]:
@@ -120,6 +126,7 @@ class StageActor:
                     raise ResourceError(f"Ray gave this actor a GPU, but it cannot use it: {gpu.INSTALL_HINT}.")
                 self._slots = threading.Semaphore(size.threads)
                 device = cluster.own_gpu() if on_gpu else None
+                self._inbox, self._outbox = Inbox(device or 0), Outbox(device or 0)
                 self._worker = Worker(stages, Threads(size.threads), device, recipe.on_error)
                 metrics.publish(self._worker, stages)
             return self._worker

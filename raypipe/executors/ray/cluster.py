@@ -4,13 +4,25 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raypipe.batch import gpu
 from raypipe.executors.ray.sizing import Supply
+
+
+class Home(NamedTuple):
+    """Where a process is."""
+
+    node: str = ""
+    card: str = ""
+    """The bus address of the GPU that it works on, if any."""
+
+    def shares_a_card_with(self, other: "Home") -> bool:
+        return bool(self.card) and self == other
 
 
 def connect() -> None:
@@ -57,6 +69,10 @@ def on_node(node: str) -> dict[str, Any]:
 
 def this_node() -> str:
     return ray.get_runtime_context().get_node_id()
+
+
+def this_home(device: int | None) -> Home:
+    return Home(this_node(), "" if device is None else gpu.cupy().cuda.Device(device).pci_bus_id)
 
 
 def is_placed(actor: Any) -> bool:

@@ -158,7 +158,7 @@ class RayExecutor(Executor):
 
     def _relay(self, names: Sequence[str], worker: Worker) -> Job:
         pools = [Pool(self._prepared(), name, worker.ledger) for name in names]
-        return Relay(pools, partial(_check_open, worker.threads), self.settings.stall_timeout).run
+        return Relay(pools, worker.device, partial(_check_open, worker.threads), self.settings.stall_timeout).run
 
     def _start_movable_stage(self, layout: Layout) -> None:
         size, supply = layout.pools[layout.movable], cluster.supply()

@@ -13,6 +13,7 @@ import ray
 from raypipe.errors import ResourceError
 from raypipe.executors.ray import cluster
 from raypipe.executors.ray.actors import Replica
+from raypipe.executors.ray.cluster import Home
 from raypipe.executors.ray.roster import Roster
 from raypipe.executors.ray.sizing import shortage
 from raypipe.runtime.ledger import Ledger
@@ -28,13 +29,13 @@ class Pool:
         self._calls: Counter[str] = Counter()
         self._turn = os.getpid()  # so that consumers do not all begin with the same replica
         self._starting: dict[Any, str] = {}
-        self._nodes: dict[str, str | None] = {}  # of the replicas that are known; `None` until one has reported
+        self._homes: dict[str, Home | None] = {}  # of the replicas that are known; `None` until one has reported
         self._dead: dict[str, str] = {}
         self._lock = threading.Lock()
 
     @contextmanager
-    def replica(self, check_open: Callable[[], None], lane: int, near: str = "") -> Iterator[tuple[Any, str]]:
-        """An actor for the lane's next call, and its node. After a failure it must report again."""
+    def replica(self, check_open: Callable[[], None], lane: int, near: Home) -> Iterator[tuple[Any, Home]]:
+        """An actor for the lane's next call, and its home. After a failure it must report again."""
         began = time.monotonic()
         check_open()
         while (claimed := self._claim(share := self._roster.share(self.size.stage, lane), near)) is None:
@@ -42,45 +43,48 @@ class Pool:
             self._check_can_start(share, time.monotonic() - began)
             if starting := list(self._starting):
                 ray.wait(starting, timeout=POLL_SECONDS)
-        replica, node = claimed
+        replica, home = claimed
         try:
-            yield replica.actor, node
+            yield replica.actor, home
         except ray.exceptions.RayError:
             self._ledger.note_retry(self.size.stage)
             with self._lock:
-                if self._nodes[replica.key]:
+                if self._homes[replica.key]:
                     self._ping(replica)
             raise
         finally:
             with self._lock:
                 self._calls[replica.key] -= 1
 
-    def _claim(self, share: Sequence[Replica], near: str) -> tuple[Replica, str] | None:
-        """The running actor with the fewest of this consumer's calls. One on the input's node may have one more."""
+    def _claim(self, share: Sequence[Replica], near: Home) -> tuple[Replica, Home] | None:
+        """The running actor with the fewest of this consumer's calls. One that is `near` may have a few more."""
         with self._lock:
             for replica in share:
-                if replica.key not in self._nodes:
+                if replica.key not in self._homes:
                     self._ping(replica)
             if self._starting:
                 self._note_started()
-            running = [(replica, node) for replica in share if (node := self._nodes[replica.key])]
+            running = [(replica, home) for replica in share if (home := self._homes[replica.key])]
             if not running:
                 return None
             self._turn += 1
             first = self._turn % len(running)
             chosen = min(
-                running[first:] + running[:first], key=lambda one: self._calls[one[0].key] - 1.5 * (one[1] == near)
+                running[first:] + running[:first],
+                key=lambda one: (
+                    self._calls[one[0].key] - 1.5 * (one[1].node == near.node) - 2 * near.shares_a_card_with(one[1])
+                ),
             )
             self._calls[chosen[0].key] += 1
             return chosen
 
     def _ping(self, replica: Replica) -> None:
-        self._nodes[replica.key], self._starting[replica.actor.ping.remote(self.recipe)] = None, replica.key
+        self._homes[replica.key], self._starting[replica.actor.ping.remote(self.recipe)] = None, replica.key
 
     def _note_started(self) -> None:
         for ping in ray.wait(list(self._starting), num_returns=len(self._starting), timeout=0)[0]:
             try:
-                self._nodes[self._starting[ping]] = ray.get(ping)
+                self._homes[self._starting[ping]] = ray.get(ping)
             except ray.exceptions.RayTaskError as error:
                 raise ResourceError(f"An actor of stage {self.size.stage!r} could not start.\n{error}") from None
             except ray.exceptions.RayError as error:  # such as one that the pool no longer needs

@@ -6,7 +6,6 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,33 +14,65 @@ import ray
 from raypipe.errors import OperatorError, ResourceError, StallError
 from raypipe.executors.base import STALL_ADVICE
 from raypipe.executors.ray import last_words
+from raypipe.executors.ray.cluster import Home, this_home
+from raypipe.executors.ray.handover import Inbox, Unreachable
 from raypipe.executors.ray.pool import POLL_SECONDS, Pool
 from raypipe.runtime.envelope import Envelope
 
 _QUICK_ATTEMPTS, _CRASHES_TO_BLAME, _MOST_ATTEMPTS = 2, 3, 40
+_CARD_PAUSE_SECONDS = 30.0  # where CUDA IPC does not work, batches go through the host
 
 
-@dataclass(frozen=True)
 class Relay:
-    pools: Sequence[Pool]
-    check_open: Callable[[], None]
-    stall_timeout: float
+    def __init__(
+        self, pools: Sequence[Pool], device: int | None, check_open: Callable[[], None], stall_timeout: float
+    ) -> None:
+        self.pools, self.check_open, self.stall_timeout = pools, check_open, stall_timeout
+        self._home, self._inbox = this_home(device), Inbox(device or 0)
+        self._cards_closed_until = 0.0
 
     def run(self, envelopes: list[Envelope]) -> list[Envelope]:
         """A ticket always gives the same bytes, so after a lost actor it is simply run again."""
         if not self.pools or all(envelope.error or envelope.ended for envelope in envelopes):
             return envelopes
-        for _ in range(_QUICK_ATTEMPTS):
-            with suppress(ray.exceptions.RayError), ExitStack() as claims:
-                result, involved, node = envelopes, [], ""
-                for pool in self.pools:
-                    actor, node = claims.enter_context(pool.replica(self.check_open, envelopes[0].ticket.lane, node))
-                    involved.append((pool, actor))
-                    result = actor.run.remote(pool.recipe, result)
-                return self._get(result, involved)
+        for attempt in range(_QUICK_ATTEMPTS):
+            try:
+                if results := self._run_quickly(envelopes, not attempt and time.monotonic() > self._cards_closed_until):
+                    return results
+            except Unreachable:
+                self._cards_closed_until = time.monotonic() + _CARD_PAUSE_SECONDS
+            except ray.exceptions.RayError:
+                pass
         for pool in self.pools:
             envelopes = [self._run_carefully(pool, envelope) for envelope in envelopes]
         return envelopes
+
+    def _run_quickly(self, envelopes: list[Envelope], by_card: bool) -> list[Envelope] | None:
+        """`None` if a producer cannot vouch for what it left on the card."""
+        with ExitStack() as claims:
+            involved, homes = [], [Home()]
+            for pool in self.pools:
+                ends_on_a_card = pool is self.pools[-1] and "GPU" in pool.size.need and self._home.card
+                near = self._home if ends_on_a_card and not homes[-1].card else homes[-1]
+                actor, home = claims.enter_context(pool.replica(self.check_open, envelopes[0].ticket.lane, near))
+                involved.append((pool, actor))
+                homes.append(home)
+            result, lent = envelopes, []
+            for (pool, actor), (home, after) in zip(
+                involved, itertools.pairwise([*homes[1:], self._home]), strict=True
+            ):
+                token = uuid.uuid4().hex if by_card and home.shares_a_card_with(after) else ""
+                result = actor.run.remote(pool.recipe, result, token)
+                lent += [(actor, token)] if token else []
+            try:
+                results = self._inbox.receive(self._get(result, involved))
+            finally:
+                answers = [actor.take_back.remote(token) for actor, token in lent if ray.is_initialized()]
+            return (
+                results
+                if all(self._get(answer, involved) for answer in answers) and len(answers) == len(lent)
+                else None
+            )
 
     def _run_carefully(self, pool: Pool, envelope: Envelope) -> Envelope:
         """Find the sample that kills its worker, if there is one. A crash also fails its neighbours' calls."""
@@ -52,7 +83,7 @@ class Relay:
                 break
             token = uuid.uuid4().hex
             try:
-                with pool.replica(self.check_open, envelope.ticket.lane) as (actor, _):
+                with pool.replica(self.check_open, envelope.ticket.lane, Home()) as (actor, _):
                     return self._get(actor.run_carefully.remote(pool.recipe, envelope, first, token), [(pool, actor)])
             except ray.exceptions.RayError as error:
                 failure, has_died = str(error), isinstance(error, ray.exceptions.RayActorError)

@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda13
 BIN := $(VENV)/bin
 
-.PHONY: venv demo test lint bench
+.PHONY: venv demo test lint bench gpu
 
 venv: $(VENV)/.installed
 
@@ -20,6 +21,10 @@ lint: $(VENV)/.installed-test
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/imagenet.py "$${DATA:?give DATA=folder}"
+
+gpu: $(VENV)/.installed-test $(VENV)/.installed-bench $(VENV)/.installed-$(CUDA)
+	$(BIN)/pytest -m "gpu or gpu_actors"
+	$(BIN)/python benchmarks/gpu.py "$${DATA:?give DATA=folder}"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

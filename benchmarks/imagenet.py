@@ -1,8 +1,6 @@
 """Images a second on the ImageNet training recipe, beside DALI, PyTorch's DataLoader and Ray Data."""
 
 import argparse
-import contextlib
-import io
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -43,18 +41,6 @@ def batches(name: str, root: str, batch_size: int, gpu: bool) -> Iterator[int]:
         yield from by_epochs(pipe.shards(1)[0]) if spelling == "shard" else by_run(pipe)
 
 
-def in_a_pinned_actor(options: argparse.Namespace) -> None:
-    import ray
-
-    def job() -> str:
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            report_rate(batches("local", options.root, options.batch, True), options.seconds)
-        return output.getvalue()
-
-    actor = ray.remote(num_gpus=1)(type("Pinned", (), {"run": staticmethod(job)})).remote()
-    print(ray.get(actor.run.remote()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", help="a folder of JPEGs for each class")
@@ -68,19 +54,15 @@ def main() -> None:
     if not options.contender:
         spellings = ["", "-shard", "-loader", "-crop-later", "-cached"]
         ours = [executor + spelling for executor in ("local", "ray") for spelling in spellings]
-        ours += ["pinned-actor"] * options.gpu
         compare(
             f"Batches of {options.batch}",
             options.only or [*ours, "dali", "torch", "ray-data"],
             options.rounds,
         )
         return
-    if options.contender.startswith(("ray", "pinned")):
+    if options.contender.startswith("ray"):
         start_ray()
-    if options.contender == "pinned-actor":
-        in_a_pinned_actor(options)
-    else:
-        report_rate(batches(options.contender, options.root, options.batch, options.gpu), options.seconds)
+    report_rate(batches(options.contender, options.root, options.batch, options.gpu), options.seconds)
 
 
 if __name__ == "__main__":

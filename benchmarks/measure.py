@@ -14,14 +14,33 @@ from rich.table import Table
 RAY_WARM_UP_SECONDS = 9  # until then processes are still starting, on the same cores
 
 
-def report_rate(batch_sizes: Iterator[int], seconds: float) -> None:
-    """In a contender's process: print the time to the first batch, and the rate after a warm-up."""
+def rate_of(batch_sizes: Iterator[int], seconds: float) -> dict[str, float]:
+    """The time to the first batch, and the rate after a warm-up."""
     began = time.perf_counter()
     next(batch_sizes)
     first = time.perf_counter() - began
     uses_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     _count_for(batch_sizes, max(seconds / 2, RAY_WARM_UP_SECONDS * uses_ray))
-    print("\nRESULT", json.dumps({"rate": _count_for(batch_sizes, seconds), "first": first}), flush=True)
+    return {"rate": _count_for(batch_sizes, seconds), "first": first}
+
+
+def report(result: dict[str, float]) -> None:
+    """In a contender's process."""
+    print("\nRESULT", json.dumps(result), flush=True)
+
+
+def report_rate(batch_sizes: Iterator[int], seconds: float) -> None:
+    report(rate_of(batch_sizes, seconds))
+
+
+def result_of(command: Sequence[str]) -> dict[str, float] | None:
+    """What a contender's process reports. If it fails, its errors are printed."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    for line in done.stdout.splitlines():
+        if line.startswith("RESULT"):
+            return json.loads(line.removeprefix("RESULT"))
+    print(f"{' '.join(command)} failed:\n{done.stderr}", file=sys.stderr)
+    return None
 
 
 def _count_for(batch_sizes: Iterator[int], seconds: float) -> float:
@@ -36,11 +55,7 @@ def compare(title: str, contenders: Sequence[str], rounds: int) -> None:
     results: dict[str, list[dict[str, float]]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name in contenders:
-            done = subprocess.run([sys.executable, *sys.argv, "--contender", name], capture_output=True, text=True)
-            lines = [line for line in done.stdout.splitlines() if line.startswith("RESULT")]
-            if not lines:
-                sys.exit(f"{name} failed:\n{done.stderr}")
-            results[name].append(json.loads(lines[0].removeprefix("RESULT")))
+            results[name].append(result_of([sys.executable, *sys.argv, "--contender", name]) or sys.exit(1))
     table = Table("", "samples/s", "range", f"{contenders[0]} is", "first batch", title=f"{title}, {CORES} cores")
     best = statistics.median(run["rate"] for run in results[contenders[0]])
     for name, runs in results.items():

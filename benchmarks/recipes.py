@@ -7,30 +7,48 @@ import io
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 CORES = len(os.sched_getaffinity(0))
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+DALI_ENGINE_LOAD = float(os.environ.get("DALI_ENGINE_LOAD", 0.65))
+"""The share of the images that DALI gives to the card's JPEG engine. The best value depends on the card."""
 
 
 def pipeline(library: ModuleType, root: str, batch_size: int, gpu: bool, spelling: str = "", **settings: Any) -> Any:
-    """One definition serves raypipe and DALI. `spelling` may be "crop-later" or "cached"."""
+    """One definition serves raypipe and DALI.
+
+    `spelling` may be "crop-later", "cached", "validation", "webdataset", or "pinned" for a stage with half a GPU.
+    """
     fn, types = library.fn, library.types
 
     @library.pipeline_def(batch_size=batch_size, num_threads=CORES, device_id=0 if gpu else None, seed=1)
     def recipe() -> Any:
-        files, labels = fn.readers.file(file_root=root, random_shuffle=True)
-        device = "mixed" if gpu else "cpu"
+        if spelling == "webdataset":
+            shards = sorted(map(str, Path(root).glob("*.tar")))
+            files, labels = fn.readers.webdataset(paths=shards, ext=["jpg"], random_shuffle=True), 0
+        else:
+            files, labels = fn.readers.file(file_root=root, random_shuffle=spelling != "validation")
+        with library.AttrScope(stage="decode", num_gpus=0.5, replicas=1) if spelling == "pinned" else nullcontext():
+            return transformed(files), labels
+
+    def transformed(files: Any) -> Any:
+        device, last = "mixed" if gpu else "cpu", {"mirror": fn.random.coin_flip()}
         if spelling in ("crop-later", "cached"):
             images = fn.decoders.image(files, device=device)
             images = fn.random_resized_crop(fn.cache(images) if spelling == "cached" else images, size=[224, 224])
+        elif spelling == "validation":
+            images, last = fn.resize(fn.decoders.image(files, device=device), resize_shorter=256), {"crop": [224, 224]}
         else:
-            images = fn.decoders.image_random_crop(files, device=device)
+            images = fn.decoders.image_random_crop(
+                files, device=device, **({"hw_decoder_load": DALI_ENGINE_LOAD} if gpu else {})
+            )
             images = fn.resize(images, size=[224, 224], interp_type=types.INTERP_TRIANGULAR)
         dtype = types.FLOAT16 if gpu else types.FLOAT
-        return fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=fn.random.coin_flip(), dtype=dtype), labels
+        return fn.crop_mirror_normalize(images, mean=MEAN, std=STD, dtype=dtype, **last)
 
     return recipe(**settings)
 

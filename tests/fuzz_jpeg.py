@@ -1,6 +1,5 @@
 """Mutate JPEGs. Whatever our decoders do not pass on must be what libjpeg-turbo gives."""
 
-import sys
 from collections import Counter
 from unittest import mock
 
@@ -52,10 +51,10 @@ def mutate(file, rng):
 
 
 def on_gpu(images, size):
+    found = []
     with gpu.working_on(0):
-        decoder = jpeg_gpu.GpuDecoder(images)
-        groups = list(decoder.groups())
-        return gpu.download(groups[0][1]) if groups and not len(decoder.suspect_rows()) else None
+        suspects = jpeg_gpu.GpuDecoder(images).decode(jpeg_gpu.Scratch(), lambda _, pixels, __: found.append(pixels))
+        return gpu.download(found[0]) if found and not len(suspects) else None
 
 
 def on_cpu(images, size):
@@ -96,12 +95,9 @@ def is_damaged_so_far(file, images):
 
 
 def main(cases, seed, decode):
-    jpeg_gpu._buffer = lambda sizes, dtype: gpu.cupy().empty(int(sizes.sum()), dtype)  # no slack to hide in
+    parts = jpeg_gpu._parts  # each in its own allocation, with no slack to hide in
+    jpeg_gpu._parts = lambda *given: [gpu.cupy().empty(part.size, np.uint8) for part in parts(*given)]
     rng, files = np.random.default_rng(seed), originals()
     outcomes = Counter(outcome(mutate(files[k % len(files)], rng), rng, decode) for k in range(cases))
     for name, count in outcomes.items():
         print(decode.__name__, name, count)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), 0, on_gpu)

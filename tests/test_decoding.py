@@ -1,10 +1,11 @@
 import io
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 import simplejpeg
-from helpers import assert_same, compute, decoder_device, encode, photo, samples
+from helpers import assert_same, compute, decoder_device, encode, photo, recipe, samples, stream_bytes
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -242,3 +243,24 @@ def test_a_large_batch_is_decoded_in_groups(cupy, left_over, monkeypatch):
     files = [encode(photo(50 + 10 * seed, 90, seed)) for seed in range(9)]
     assert_same(decode(files, "gpu"), [pillow(file) for file in files])
     assert not left_over["gpu"]
+
+
+def test_scratch_memory_is_bounded_whatever_the_threads(host_gpu, photos, monkeypatch):
+    monkeypatch.setattr(jpeg_gpu, "SCRATCH_BYTES", 300_000)
+    monkeypatch.setattr(jpeg_gpu, "SCRATCH_COUNT", 2)
+    live, most, allocate = weakref.WeakValueDictionary(), [], jpeg_gpu.allocate
+
+    def counted(*given, **named):
+        buffer = allocate(*given, **named)
+        live[id(buffer)] = buffer
+        most.append(sum(one.size for one in live.values()))
+        return buffer
+
+    monkeypatch.setattr(jpeg_gpu, "allocate", counted)
+    pipe = recipe(photos, "mixed", executor="local", num_threads=8, batch_size=11)
+    assert [stream_bytes(epoch) for epoch in pipe.iterator(num_epochs=4).epochs()] == [
+        stream_bytes(epoch) for epoch in recipe(photos, executor="local", batch_size=11).iterator(num_epochs=4).epochs()
+    ]
+    assert 300_000 <= max(most) <= 600_000
+    pipe.close()
+    assert not live

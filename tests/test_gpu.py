@@ -1,7 +1,9 @@
 import gc
 import itertools
 import os
+import shutil
 import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -138,6 +140,17 @@ def test_a_slow_consumer_on_its_own_stream_reads_intact_batches(photos):
         stream.synchronize()
     expected = [images.as_array() for images, _ in recipe(photos, executor="local", batch_size=1)]
     assert_same([copy.get() for copy in copies], expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not on the path")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_damaged_jpegs_under_compute_sanitizer(tool):
+    script = "import cupy; cupy.cuda.set_allocator(None); from fuzz_jpeg import *; main(200, 0, on_gpu)"
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "on_gpu decoded" in done.stdout
 
 
 def test_damaged_jpegs_stay_in_bounds_and_agree_with_libjpeg():

@@ -19,6 +19,8 @@ from raypipe.executors.ray import handover
 from raypipe.runtime.envelope import Envelope
 from raypipe.sampling.ticket import Ticket
 
+pytestmark = pytest.mark.gpu_actors
+
 
 @pytest.fixture
 def ray(cluster):

@@ -82,6 +82,7 @@ def test_data_between_stages_never_reaches_the_driver():
     assert driver.memory_info().rss - before < 30 << 20
 
 
+@pytest.mark.gpu_actors
 def test_each_gpu_actor_sees_only_its_own_gpu(ray):
     cards = int(ray.cluster_resources()["GPU"])
 
@@ -98,6 +99,7 @@ def test_each_gpu_actor_sees_only_its_own_gpu(ray):
     assert "GPU" not in ray.available_resources()
 
 
+@pytest.mark.gpu_actors
 @pytest.mark.parametrize("fuse", [True, False])
 def test_gpu_stages_get_actors_when_the_consumer_has_no_gpu(ray, photos, fuse):
     shard = recipe(photos, "mixed", fuse=fuse).shards(1)[0]
@@ -105,6 +107,7 @@ def test_gpu_stages_get_actors_when_the_consumer_has_no_gpu(ray, photos, fuse):
     assert ray.get(ray.remote(stream_bytes).remote(shard)) == expected == stream_bytes(shard)
 
 
+@pytest.mark.gpu_actors
 def test_a_consumer_with_a_gpu_runs_the_last_gpu_stage_itself(ray, photos):
     @ray.remote(num_gpus=1)
     def train(shard):

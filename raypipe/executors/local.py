@@ -8,7 +8,7 @@ from raypipe.runtime.replacement import Job
 from raypipe.runtime.threads import Threads
 from raypipe.runtime.worker import Worker
 
-_DEFAULT_BYTE_BUDGET = 512 << 20
+_BYTE_BUDGET, _GPU_BYTE_BUDGET = 512 << 20, 1 << 30  # a GPU takes the batches of many more threads
 
 
 class LocalExecutor(Executor):
@@ -20,7 +20,7 @@ class LocalExecutor(Executor):
 
     @property
     def byte_budget(self) -> int:
-        return self.settings.prefetch_bytes or _DEFAULT_BYTE_BUDGET
+        return self.settings.prefetch_bytes or (_GPU_BYTE_BUDGET if self.worker.has_gpu else _BYTE_BUDGET)
 
     def places(self) -> list[str]:
         where, device = f"{self._thread_count()} thread(s) in this process", self._device()

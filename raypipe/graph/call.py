@@ -33,8 +33,8 @@ class Replica(Protocol):
     def set_up(self, operator: Operator) -> None:
         """Call the `setup` of the operator's user code, once."""
 
-    def kept(self, operator: Operator, make: Callable[[], Any]) -> Any:
-        """What an operator keeps between calls in this replica."""
+    def kept(self, owner: object, make: Callable[[], Any]) -> Any:
+        """What an operator, or all of a kind, keep between calls in this replica."""
 
     @property
     def io(self) -> Any:

@@ -35,7 +35,7 @@ class Worker:
         self.io = Threads(_IO_THREADS)
         self.ledger, self._turns = Ledger(), Turns()
         self._helped: defaultdict[int, float] = defaultdict(float)
-        self._kept: dict[Operator, Any] = {}
+        self._kept: dict[object, Any] = {}
         self._stages, self.device = stages, device
         self._busy_with: dict[int, tuple[str, Operator]] = {}
         self._last_heartbeat = time.monotonic()
@@ -62,8 +62,8 @@ class Worker:
     def set_up(self, operator: Operator) -> None:
         self.user_objects.set_up(operator)
 
-    def kept(self, operator: Operator, make: Callable[[], Any]) -> Any:
-        return self._kept.get(operator) or self._kept.setdefault(operator, make())
+    def kept(self, owner: object, make: Callable[[], Any]) -> Any:
+        return self._kept.get(owner) or self._kept.setdefault(owner, make())
 
     def run(
         self,

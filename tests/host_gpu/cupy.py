@@ -280,6 +280,8 @@ cuda = SimpleNamespace(
         ipcGetMemHandle=_get_handle,
         ipcOpenMemHandle=_open_handle,
         ipcCloseMemHandle=opened.pop,
+        getDeviceProperties=lambda device: {"name": b"The host build"},
+        memGetInfo=lambda: (0, 0),
         getDeviceCount=_device_count,
         eventRecord=lambda event, stream: event.record(_streams[stream]),
     ),

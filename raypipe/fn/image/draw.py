@@ -20,7 +20,7 @@ from raypipe.graph.call import Call
 from raypipe.jit import read_only
 from raypipe.kernels import render
 from raypipe.kernels.jpeg_cpu import CpuDecoder
-from raypipe.kernels.jpeg_gpu import GpuDecoder
+from raypipe.kernels.jpeg_gpu import GpuDecoder, Scratch
 from raypipe.kernels.planes import AXES, make_planes
 from raypipe.kernels.render_gpu import GpuRenderer
 from raypipe.kernels.simd import HALF
@@ -153,10 +153,8 @@ class _Drawing:
                 render(rows, gpu.upload(regions.data), regions.starts)
 
         decoder = GpuDecoder(images)
-        for group in decoder.groups():
-            render(*group)
-        decode_and_upload(decoder.other_rows)  # while the GPU works
-        decode_and_upload(decoder.suspect_rows())
+        decode_and_upload(decoder.other_rows)  # first, as other batches may be waiting for the scratch memory
+        decode_and_upload(decoder.decode(self._call.replica.kept(Scratch, Scratch), render))
 
     def _render_on_cpu(self, planes: NDArray[Any], source: NDArray[Any]) -> None:
         view, source = self._view, read_only(source)

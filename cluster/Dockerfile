@@ -1,5 +1,5 @@
 # One image for the head, the CPU nodes and the GPU nodes. CUDA's libraries come from pip, and its driver from the host.
-#   docker build --file cluster/Dockerfile --tag YOUR_REGISTRY/raypipe:0.1.0 .
+#   docker build --file cluster/Dockerfile --tag YOUR_REGISTRY/raypipe:0.2.0 .
 FROM python:3.11-slim
 
 # KubeRay's health probes call wget, and the head that Ray's launcher starts sets up workers with ssh and rsync.

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: YOUR_REGISTRY/raypipe:0.1.0
+  image: YOUR_REGISTRY/raypipe:0.2.0
   container_name: raypipe
 
 # The launcher sends the token over SSH. Every node refuses requests without it.

@@ -20,7 +20,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: &image YOUR_REGISTRY/raypipe:0.1.0
+              image: &image YOUR_REGISTRY/raypipe:0.2.0
               envFrom: &credentials
                 - secretRef: { name: storage-credentials }
               resources:

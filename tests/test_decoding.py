@@ -1,5 +1,6 @@
 import io
 import itertools
+import re
 import weakref
 
 import numpy as np
@@ -40,6 +41,19 @@ def left_over(monkeypatch):
     return rows
 
 
+def with_huffman_tables_for_each_component():
+    """Cb is flat, so it uses only the first code of its tables. It gets copies with the other codes reversed."""
+    pixels = photo(40, 50)
+    pixels[..., 1] = 128
+    file, copies = encode(Image.frombytes("YCbCr", (50, 40), pixels.tobytes()), subsampling=0), b""
+    for name in b"\x01", b"\x11":
+        segment = re.search(b"\xff\xc4(..)" + name + b"(.{16})", file, re.DOTALL)
+        symbols = file[segment.end() : segment.end() + sum(segment[2])]
+        copies += b"\xff\xc4" + segment[1] + bytes([name[0] + 1]) + segment[2] + symbols[:1] + symbols[:0:-1]
+    scan = file.index(b"\xff\xda")
+    return file[:scan] + copies + file[scan : scan + 8] + b"\x22" + file[scan + 9 :]
+
+
 def baseline_jpegs():
     for seed, size in enumerate([(1, 1), (2, 3), (5, 4), (8, 8), (16, 17), (33, 47), (130, 75), (9, 300)]):
         image = photo(*size, seed=seed)
@@ -52,6 +66,7 @@ def baseline_jpegs():
     yield encode(image, restart_marker_rows=1).replace(b"\xff\xd3", b"\xff\xff\xff\xd3")
     yield encode(image, qtables=[list(range(250, 314)), [3] * 64, [9] * 64])
     yield encode(image) + b"trailing \xff\xd8 bytes" + encode(image[:20])
+    yield with_huffman_tables_for_each_component()
     yield encode(np.zeros((400, 400, 3), np.uint8))
     yield encode(np.random.default_rng(0).integers(0, 2, (300, 300, 3), np.uint8) * 255, quality=100)
 

@@ -34,7 +34,7 @@ class Replica(Protocol):
         """Call the `setup` of the operator's user code, once."""
 
     def kept(self, owner: object, make: Callable[[], Any]) -> Any:
-        """What an operator, or all of a kind, keep between calls in this replica."""
+        """What is kept between calls in this replica, for an operator or for any other `owner`."""
 
     @property
     def io(self) -> Any:

@@ -91,9 +91,8 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
 def interleaved(parts: Sequence[Lanes]) -> Lanes:
     """The first lane of each, then the second of each, and so on. There are at most four."""
     count, size = len(parts), len(parts[0])
-    return joined([*parts, *parts[: count // 3 * (4 - count)]]).picked(
-        k // count + k % count * size for k in range(count * size)
-    )
+    whole = joined([*parts, parts[0]] if count == 3 else parts)
+    return whole.picked(k // count + k % count * size for k in range(count * size))
 
 
 def transposed(rows: Sequence[Lanes]) -> list[Lanes]:

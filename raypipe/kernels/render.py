@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.jit import kernel
-from raypipe.kernels.simd import ROWS, add_scaled, put, store, zeros
+from raypipe.kernels.simd import ROWS, add_scaled, put, put_four, store, zeros
 
 PLANE = np.dtype(
     [
@@ -141,11 +141,9 @@ def _pick_pixels(plane: Any, spans: Any, y: int, source: Any, out: Any) -> None:
     """A row in which each pixel has one tap."""
     channels, columns = plane.channels, spans[plane.x_spans : plane.x_spans + plane.width]
     start = plane.source + spans[plane.y_spans + y].first * plane.source_row
-    if channels == 3:
-        for x in range(len(columns)):
-            at = start + 3 * columns[x].first
-            for channel in range(3):
-                put(out, 3 * x + channel, source[np.uint64(at + channel)])
+    if channels <= 4 and start + plane.x_high * channels + 4 <= len(source):
+        for x in range(len(columns)):  # spare elements spill into the next pixel, which is written later
+            put_four(out, x * channels, source, start + columns[x].first * channels)
     else:
         for x in range(len(columns)):
             at, to = np.uint64(start + columns[x].first * channels), np.uint64(x * channels)
@@ -160,7 +158,7 @@ def resize_planes(
     """Render resized planes. Pixels pass through the type of `like`, as they would between two operators."""
     for plane in planes:
         needed, made = (plane.x_high - plane.x_low) * plane.channels, plane.width * plane.channels
-        line = np.empty(made, like.dtype)
+        line = np.empty(made + 4, like.dtype)
         if not plane.blends:
             for y in range(plane.height if made else 0):
                 _pick_pixels(plane, spans, y, source, line)

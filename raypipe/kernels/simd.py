@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from raypipe.jit import element_address, kernel
+from raypipe.jit import copy, element_address, kernel
 
 ROWS = 8
 _VECTOR = ir.VectorType(ir.FloatType(), 4)
@@ -171,3 +171,20 @@ def _put(array: Any, index: Any, value: Any) -> Any:
         array[index] = np.int32(value + (BELOW_HALF if low == 0 or value >= 0 else -BELOW_HALF))
 
     return put_integer
+
+
+def put_four(array: Any, to: Any, source: Any, at: Any) -> None:
+    """`put` for each of `source[at:][:4]`, unchecked."""
+    raise NotImplementedError("for kernels only")
+
+
+@overload(put_four)
+def _put_four(array: Any, to: Any, source: Any, at: Any) -> Any:
+    def at_once(array: Any, to: Any, source: Any, at: Any) -> None:
+        copy(array, to, source, at, 4)
+
+    def one_by_one(array: Any, to: Any, source: Any, at: Any) -> None:
+        for index in range(4):
+            put(array, np.uint64(to + index), source[np.uint64(at + index)])
+
+    return at_once if array.dtype == source.dtype else one_by_one

@@ -15,7 +15,7 @@ from raypipe.runtime.threads import Threads
 from raypipe.runtime.worker import Worker
 from raypipe.sampling.schedule import Position
 
-_CALL_SECONDS, _CALL_BYTES, _CALL_STEPS = 0.1, 32 << 20, 64  # small batches share a call up to these
+_CALL_SECONDS, _CALL_BYTES, _CALL_STEPS = 0.1, 64 << 20, 64  # small batches share a call up to these
 _POLL_SECONDS = 0.25
 
 
@@ -98,9 +98,8 @@ class Window:
         self._step_seconds = max(1e-6, envelope.seconds, 0.8 * self._step_seconds)
         call_bytes = min(_CALL_BYTES, self._executor.byte_budget / self._executor.depth)
         fitting = min(_CALL_SECONDS / self._step_seconds, call_bytes / self._step_bytes, _CALL_STEPS)
-        if (
-            self._route.schedule or self._executor.merges_steps
-        ) and not self._route.feeds:  # users' streams are not read far ahead
+        has_streams = self._route.feeds or not (self._route.schedule or self._executor.merges_steps)
+        if not has_streams:  # they are users' code, and are not read far ahead
             self._steps_per_call = max(1, int(fitting))
 
     def _fill(self) -> None:

@@ -65,17 +65,17 @@ class Outbox:
     def send(self, envelopes: list[Envelope], token: str) -> Sent:
         """Their columns are packed. Without room, they go through the host."""
         on_card = [{key: column for key, column in one.columns.items() if column.on_gpu} for one in envelopes]
-        with gpu.working_on(self._device):
-            size = sum(_aligned(column.nbytes) for columns in on_card for column in columns.values())
-            loan = self._lend(token, size)
-            if loan.start == loan.end:
+        size, loan = sum(_aligned(column.nbytes) for own in on_card for column in own.values()), _Loan(0, 0)
+        try:
+            with gpu.working_on(self._device):
+                loan = self._lend(token, size)
+                if loan.start < loan.end:
+                    return self._filled(envelopes, on_card, loan.start)
                 for envelope in envelopes:
                     envelope.columns = {key: column.to_host() for key, column in envelope.columns.items()}
-                result: Sent = envelopes
-            else:
-                result = self._filled(envelopes, on_card, loan.start)
-        loan.lapses = time.monotonic() + _LEASE_SECONDS
-        return result
+                return envelopes
+        finally:
+            loan.lapses = time.monotonic() + _LEASE_SECONDS
 
     def take_back(self, token: str) -> bool:
         """Whether what was sent with the token has stayed as it was."""

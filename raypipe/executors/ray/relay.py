@@ -41,7 +41,7 @@ class Relay:
                     return results
             except Unreachable:
                 self._cards_closed_until = time.monotonic() + _CARD_PAUSE_SECONDS
-            except ray.exceptions.RayError:
+            except (ray.exceptions.RayError, MemoryError):  # on the way through the host, a full GPU is explained
                 pass
         for pool in self.pools:
             envelopes = [self._run_carefully(pool, envelope) for envelope in envelopes]
@@ -50,29 +50,28 @@ class Relay:
     def _run_quickly(self, envelopes: list[Envelope], by_card: bool) -> list[Envelope] | None:
         """`None` if a producer cannot vouch for what it left on the card."""
         with ExitStack() as claims:
-            involved, homes = [], [Home()]
-            for pool in self.pools:
-                ends_on_a_card = pool is self.pools[-1] and "GPU" in pool.size.need and self._home.card
-                near = self._home if ends_on_a_card and not homes[-1].card else homes[-1]
-                actor, home = claims.enter_context(pool.replica(self.check_open, envelopes[0].ticket.lane, near))
-                involved.append((pool, actor))
-                homes.append(home)
+            involved, homes = self._claim_actors(claims, envelopes[0].ticket.lane)
             result, lent = envelopes, []
-            for (pool, actor), (home, after) in zip(
-                involved, itertools.pairwise([*homes[1:], self._home]), strict=True
-            ):
+            for (pool, actor), home, after in zip(involved, homes, [*homes[1:], self._home], strict=True):
                 token = uuid.uuid4().hex if by_card and home.shares_a_card_with(after) else ""
                 result = actor.run.remote(pool.recipe, result, token)
                 lent += [(actor, token)] if token else []
             try:
                 results = self._inbox.receive(self._get(result, involved))
             finally:
-                answers = [actor.take_back.remote(token) for actor, token in lent if ray.is_initialized()]
-            return (
-                results
-                if all(self._get(answer, involved) for answer in answers) and len(answers) == len(lent)
-                else None
-            )
+                answers = [ray.is_initialized() and actor.take_back.remote(token) for actor, token in lent]
+            return results if all(answer and self._get(answer, involved) for answer in answers) else None
+
+    def _claim_actors(self, claims: ExitStack, lane: int) -> tuple[list[tuple[Pool, Any]], list[Home]]:
+        """Each near the one before it, or near this process if only that can keep a batch on a card."""
+        involved, homes, near = [], [], Home()
+        for pool in self.pools:
+            if pool is self.pools[-1] and "GPU" in pool.size.need and self._home.card and not near.card:
+                near = self._home
+            actor, near = claims.enter_context(pool.replica(self.check_open, lane, near))
+            involved.append((pool, actor))
+            homes.append(near)
+        return involved, homes
 
     def _run_carefully(self, pool: Pool, envelope: Envelope) -> Envelope:
         """Find the sample that kills its worker, if there is one. A crash also fails its neighbours' calls."""

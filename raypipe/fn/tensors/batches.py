@@ -65,12 +65,8 @@ class PermuteBatch(AmongNeighbours):
             raise ValueError(f"`indices` has {len(self._listed)} value(s) for batches of {size}")
         indices = call.scalars("indices", np.int64) if self._listed is None else self._listed
         partners = _partners(indices.copy(), self._listed is not None, size, call.rows.copy(), call.step_bounds)
-        call.require(
-            partners >= 0,
-            lambda row: (
-                f"a batch of {size} has no sample {indices[row if self._listed is None else call.rows[row] % size]}."
-            ),
-        )
+        asked = indices if self._listed is None else indices[call.rows % size]
+        call.require(partners >= 0, lambda row: f"a batch of {size} has no sample {asked[row]}.")
         chosen = call.input(self.input).take(partners)
         if chosen.on_gpu and chosen.kind == "tensor":  # one launch now, in place of one for each sample later
             return [gather(call.replica.share, chosen.shapes, places_of(chosen), chosen.layout)]

@@ -16,6 +16,8 @@ from raypipe.graph.operator import Operator
 MOST_BYTES = 1 << 31
 """The largest sample that an operator makes when its arguments decide the size."""
 
+_SHORT = 16
+
 
 def whole_numbers(owner: Operator, name: str) -> tuple[int, ...]:
     """An argument that is one integer or several."""
@@ -83,7 +85,10 @@ def argument_column(call: Call, name: str, dtype: DTypeLike) -> Column:
     if isinstance(value, DataNode):
         column = call.host_input(value)
         return column.holding(column.data.astype(dtype, copy=False))
-    return Column.from_array(np.array([value], dtype)).take(np.zeros(len(call), np.int64))
+    constant = np.array([value], dtype)
+    if constant.size <= _SHORT:  # copies cost less than packing it later
+        return Column.from_array(constant.repeat(len(call), 0))
+    return Column.from_array(constant).take(np.zeros(len(call), np.int64))
 
 
 def checked_layout(layout: str, ndim: int) -> str:

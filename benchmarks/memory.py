@@ -4,6 +4,7 @@ import argparse
 
 import psutil
 import recipes
+import soak
 
 import raypipe
 
@@ -17,7 +18,7 @@ if __name__ == "__main__":
     me, peak = psutil.Process(), 0
     for epoch in range(1, options.epochs + 1):
         for _ in iterator:
-            actors = [child for child in me.children(recursive=True) if "StageActor" in child.name()]
+            actors = soak.actors()
             memories = [process.memory_info() for process in (me, *actors)]
             peak = max(peak, sum(memory.rss - (memory.shared if actors else 0) for memory in memories))
         if epoch % 10 == 0:

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import subprocess
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from raypipe import Pipeline, fn, pipeline_def
@@ -107,6 +109,16 @@ def run_script(source, *arguments, timeout=200, **environment):
         )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def descendants(containing, pid=None):
+    """The living processes below one whose command line has this text. Any may end while they are being listed."""
+    found = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if containing in " ".join(child.cmdline()):
+                found.append(child)
+    return found
 
 
 def eventually(condition, seconds=30):

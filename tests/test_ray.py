@@ -169,8 +169,8 @@ def test_code_that_cannot_travel_is_named_at_build():
 def test_local_runs_never_import_ray_and_a_private_ray_stays_private():
     run_script(
         """
-        import os, sys, psutil
-        from helpers import counting, epoch_ids, numbers
+        import os, sys
+        from helpers import counting, descendants, epoch_ids, numbers
         from raypipe import AttrScope, fn, pipeline_def
 
         assert epoch_ids(counting(3, 2, executor="auto")) == [[0, 1], [2]]
@@ -188,10 +188,9 @@ def test_local_runs_never_import_ray_and_a_private_ray_stays_private():
         assert epoch_ids(placed()) == [[10, 11, 12]]
         import ray
         assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
-        children = psutil.Process().children(recursive=True)
-        (store,) = [child for child in children if child.name() == "gcs_server"]
+        (store,) = descendants("gcs/gcs_server")
         assert store.environ()["RAY_AUTH_MODE"] == "token"
-        assert not any("dashboard.py" in " ".join(child.cmdline()) for child in children if child.status() != "zombie")
+        assert not descendants("dashboard.py")
         """,
         CUDA_VISIBLE_DEVICES="",
     )

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
-from helpers import eventually
+from helpers import descendants, eventually
 from pyarrow import fs
 from writing import FORMATS, MANIFEST, Watched, noise, records, snapshot, stored_ids, write
 
@@ -93,14 +92,6 @@ write(records(200, fatal, executor=executor, prefetch_bytes=1), folder, format, 
 """
 
 
-def writer_actors():
-    return [
-        one
-        for one in psutil.Process().children(recursive=True)
-        if "WriterActor" in "".join(one.as_dict(["cmdline"])["cmdline"] or ())
-    ]
-
-
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_driver_is_killed(tmp_path, executor, format, request):
     environment = dict(os.environ)
@@ -109,7 +100,7 @@ def test_the_driver_is_killed(tmp_path, executor, format, request):
     driver = subprocess.run([sys.executable, "-c", DRIVER, tmp_path, format, executor], env=environment, timeout=200)
     assert driver.returncode == -signal.SIGKILL
     assert 0 < finish_and_check(tmp_path, format, 200, executor=executor) <= 160
-    eventually(lambda: not writer_actors())
+    eventually(lambda: not descendants("WriterActor"))
 
 
 def die_mid_file(folder, driver, action, path):

@@ -69,8 +69,12 @@ def test_an_error_comes_at_its_own_step(table, executor, monkeypatch):
 
 
 def test_operators_that_see_the_batch_keep_their_steps_apart(table):
-    pipe = reading(lambda: fn.pad(fn.readers.parquet(table, columns="list")), 1)
-    assert [batch.shape() for (batch,) in pipe] == [[(n % 3,)] for n in range(203)]
+    def graph():
+        ids = fn.readers.parquet(table, columns="id")
+        return fn.pad(fn.readers.parquet(table, columns="list")), fn.normalize(fn.stack(ids), batch=True)
+
+    steps = [(lists.shape(), ids.as_array().tolist()) for lists, ids in reading(graph, 1)]
+    assert steps == [([(n % 3,)], [[0]]) for n in range(203)]
 
 
 def among_neighbours(ids, lists, size, rules):
@@ -79,7 +83,9 @@ def among_neighbours(ids, lists, size, rules):
         moved = fn.permute_batch(lists, indices=fn.batch_permutation(**rules))
     else:
         moved = fn.permute_batch(lists, indices=list(range(size))[::-1])
-    return partners, fn.permute_batch(ids, indices=partners), moved, fn.one_hot(lists, num_classes=4)
+    padded = fn.pad(lists, fill_value=-1) if ids % 7 < 2 else lists
+    classes = fn.one_hot(lists, num_classes=4)
+    return partners, fn.permute_batch(ids, indices=partners), moved, classes, padded, fn.pad(lists)
 
 
 @given(
@@ -97,6 +103,15 @@ def test_operators_that_heed_the_bounds_of_steps(table, batch_size, rules):
         return stream(pipe.iterator(num_epochs=2))
 
     assert steps(True) == steps(False)
+
+
+def test_merged_steps_are_each_padded_to_their_own_longest(table, executor, monkeypatch):
+    cut, split = [], merging._split
+    monkeypatch.setattr(merging, "_split", lambda merged: cut.append(merged) or split(merged))
+    pipe = reading(lambda: fn.pad(fn.readers.parquet(table, columns="list")), 2, executor=executor)
+    longest = [max(n % 3 for n in range(first, min(first + 2, 203))) for first in range(0, 203, 2)]
+    assert [batch.as_array().shape[1] for (batch,) in pipe] == longest
+    assert cut
 
 
 def test_a_graph_with_no_reader():

@@ -5,7 +5,7 @@ from dataclasses import field
 
 import numpy as np
 
-from raypipe.batch.column import Column
+from raypipe.batch.column import Column, Ints
 from raypipe.fn.checks import MOST_BYTES
 from raypipe.fn.image.arguments import side_by_side
 from raypipe.fn.image.axes import AlongAxes
@@ -34,6 +34,10 @@ class Pad(AlongAxes):
     def sees_the_batch(self) -> bool:
         return isinstance(self.shape, DataNode) or not np.size(self.shape) or bool((np.ravel(self.shape) <= 0).any())
 
+    @property
+    def keeps_steps_apart(self) -> bool:
+        return False
+
     def run(self, call: Call) -> Sequence[Column]:
         column = call.input(self.input)
         axes = self.chosen_axes(call, column.layout, column.ndim, "", range(column.ndim))
@@ -44,9 +48,15 @@ class Pad(AlongAxes):
                 ((align > 0) & (align <= MOST_BYTES) & (least >= -1) & (least <= MOST_BYTES)).all(1),
                 lambda row: f"cannot pad to a `shape` of {least[row].tolist()} with `align` {align[row].tolist()}.",
             )
-            extent = np.maximum(shape[chosen], np.where(least > 0, least, shape.max(0)[axes]))
+            extent = np.maximum(shape[chosen], np.where(least > 0, least, _largest_in_step(call, shape)[chosen]))
             shape[chosen] = extent + -extent % align
         return [cut(call, column, np.zeros_like(shape), shape, fills=call.vectors("fill_value", np.float64, 1))]
+
+
+def _largest_in_step(call: Call, shapes: Ints) -> Ints:
+    """For each sample, the largest extents among those of its own step."""
+    bounds = np.unique(call.rows.searchsorted(call.step_bounds))  # in a branch, a step may have no rows
+    return np.maximum.reduceat(shapes, bounds[:-1]).repeat(bounds[1:] - bounds[:-1], 0)
 
 
 @operator("paste")

@@ -34,7 +34,16 @@ def kernel(function: Function) -> Function:
 
     Without fast-math, so that every processor rounds alike.
     """
-    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return _compiled(function, nogil=True)
+
+
+def brief_kernel(function: Function) -> Function:
+    """For a few sums on each sample's sizes. It keeps the GIL, since handing that over would cost more than they do."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: Function, nogil: bool) -> Function:
+    compiled = numba.njit(nogil=nogil, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     specialise = compiled.get_call_template  # or it would be compiled again for each constant that a kernel passes it
     compiled.get_call_template = lambda kinds, named: specialise(tuple(map(numba.types.unliteral, kinds)), named)
     compiled._cache._cache_file = _LabelledFiles(compiled._cache._cache_file)

@@ -54,10 +54,15 @@ def check_at_most_one(owner: Operator, *names: str) -> None:
         owner.fail(f"{' and '.join(given)} cannot be given together.")
 
 
+def all_up_to(values: Any, most: float) -> bool:
+    """Whether they are all from zero to `most`. On small arrays `argmin` takes a third of `min`'s time."""
+    return not values.size or (values.item(values.argmin()) >= 0 and values.item(values.argmax()) <= most)
+
+
 def require_room(call: Call, shapes: Any, dtype: DTypeLike) -> None:
     """Reject the samples whose result would be too large. The shapes may be floats, which cannot overflow."""
     most = MOST_BYTES // np.dtype(dtype).itemsize
-    if not shapes.size or (shapes.min() >= 0 and shapes.max() <= most ** (1 / shapes.shape[1])):
+    if all_up_to(shapes, most ** (1 / max(shapes.shape[1], 1))):
         return
     call.require((shapes >= 0).all(1), lambda row: f"{shapes[row].tolist()} is not a shape.")
     call.require(

@@ -152,7 +152,7 @@ class Call:
 
     def require(self, valid: Any, problem: Callable[[int], str]) -> None:
         """Reject the rows that are not `valid`, and stop if any row is bad."""
-        if not valid.all():
+        if np.count_nonzero(valid) < valid.size:  # quicker than `all`
             for row in np.flatnonzero(~valid).tolist():
                 self.reject(row, problem(row))
         self.stop_if_rejected()

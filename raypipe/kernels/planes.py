@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Ints
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.kernels.render import PLANE
 
 AXES = "FDHWC"
@@ -15,14 +15,14 @@ AXES = "FDHWC"
 _F, _D, _H, _W, _C = range(5)
 
 
-@kernel
+@brief_kernel
 def _set_strides(size: Ints, layout: Ints, strides: Ints) -> None:
     strides[:], stride = 1, 1
     for axis in layout[::-1]:
         strides[axis], stride = stride, stride * size[axis]
 
 
-@kernel
+@brief_kernel
 def make_planes(
     axes: NDArray[Any],
     reaches: NDArray[Any],

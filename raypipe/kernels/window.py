@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Ints
-from raypipe.jit import copy, kernel
+from raypipe.jit import brief_kernel, copy, kernel
 from raypipe.kernels.borders import Border, fold
 from raypipe.kernels.twins import Twins, record
 
@@ -23,7 +23,7 @@ JOB = record(
 )
 
 
-@kernel
+@brief_kernel
 def make_jobs(
     source: tuple[Ints, Ints, Ints],
     target: tuple[Ints, Ints, Ints],

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.graph.call import Call
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 
 Matrices = NDArray[np.floating[Any]]
 
@@ -27,7 +27,7 @@ def between(linear: Matrices, source: Matrices, target: Matrices) -> Matrices:
     return affine(linear, target - product(linear, source[..., None])[..., 0])
 
 
-@kernel
+@brief_kernel
 def compose(first: Matrices, second: Matrices) -> Matrices:
     """Of maps in equally many dimensions."""
     maps = np.empty(first.shape, np.float32)

@@ -13,13 +13,13 @@ from raypipe.fn.image.arguments import Numbers
 from raypipe.fn.image.cut import cut, truncated
 from raypipe.graph.call import Call
 from raypipe.graph.operator import Operator, operator
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.kernels.borders import BORDERS, Border
 from raypipe.kernels.twins import plain
 from raypipe.types import DALIDataType
 
 
-@kernel
+@brief_kernel
 def _trim(corner: Any, size: Any, whole: Any) -> tuple[Ints, Ints, NDArray[np.bool_]]:
     fits = np.ones(len(whole), np.bool_)
     for row, axis in np.ndindex(whole.shape):

@@ -14,11 +14,11 @@ from raypipe.fn.image.cut import copy_rows, fill_boxes
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import expose, operator
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.kernels.twins import plain
 
 
-@kernel
+@brief_kernel
 def _boxes(whole: Any, axes: Any, lists: Any, forms: tuple[bool, ...]) -> tuple[Ints, Ints, Any]:
     (anchors, shapes), (anchor_is_share, shape_is_share, centred) = lists, forms
     corner, size, valid = np.zeros(whole.shape, np.int64), whole.copy(), np.ones(len(whole), np.bool_)

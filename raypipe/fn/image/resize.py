@@ -8,6 +8,7 @@ from raypipe.fn.checks import check_choice
 from raypipe.fn.image.arguments import Numbers, given, side_by_side
 from raypipe.fn.image.base import ImageOperator
 from raypipe.fn.image.limits import require_size
+from raypipe.fn.image.sizes import MODES, exact_sizes, rounded
 from raypipe.fn.image.view import LAYOUTS, Floats, View
 from raypipe.fn.image.windows import RandomWindow
 from raypipe.graph.call import Call
@@ -15,9 +16,6 @@ from raypipe.graph.node import DataNode
 from raypipe.graph.operator import expose, operator
 from raypipe.kernels.twins import ARITHMETIC_TYPES
 from raypipe.types import DALIDataType, DALIInterpType
-
-_MODES = ("default", "stretch", "not_larger", "not_smaller")
-_LARGEST_REGION = 1 << 20  # a filter's width grows with the region, even outside the image
 
 
 @operator()
@@ -42,16 +40,11 @@ class Resampler(ImageOperator):
                 f"cannot resize {view.dtype} into {dtype}: `dtype` is FLOAT, or the input's type if that is "
                 "an integer of 8 or 16 bits"
             )
-        shrinking, growing = (
-            call.scalars("interp_type" if getattr(self, name) is None else name, np.int64)[:, None]
-            for name in ("min_filter", "mag_filter")
-        )
-        filters = np.where(size < abs(high - low), shrinking, growing)
+        names = ["interp_type" if getattr(self, name) is None else name for name in ("min_filter", "mag_filter")]
+        known = view.resize(size, low, high, side_by_side(call, names, np.int64), bool(self.antialias), dtype)
         call.require(
-            ((filters >= 0) & (filters < len(DALIInterpType))).all(1),
-            lambda row: f"{filters[row].tolist()} are not members of DALIInterpType.",
+            known, lambda row: f"{view.axes['filter'][row, view.spatial].tolist()} are not members of DALIInterpType."
         )
-        view.resize(size, low, high, filters, self.antialias, dtype)
 
 
 @operator("resize")
@@ -86,7 +79,7 @@ class Resize(Resampler):
         by_side = given(self.resize_shorter), given(self.resize_longer)
         if sum([given(self.size), any(map(given, (self.resize_x, self.resize_y, self.resize_z))), *by_side]) != 1:
             self.fail("give exactly one of `size`, `resize_x`/`y`/`z`, `resize_shorter` and `resize_longer`.")
-        check_choice(self, "mode", _MODES)
+        check_choice(self, "mode", MODES)
         if self.mode != "default" and any(by_side):
             self.fail("`mode` cannot be combined with `resize_shorter` or `resize_longer`.")
         if (self.roi_start is None) != (self.roi_end is None):
@@ -99,24 +92,21 @@ class Resize(Resampler):
             raise ValueError(f"`resize_z` is given, but the layout {view.layout!r} has no depth")
         if self.save_attrs:
             view.other_outputs.append(call.place(Column.from_array(whole.astype(np.int32))))
-        low, high = np.zeros_like(whole), whole
+        low, high = np.zeros(whole.shape), whole
         if self.roi_start is not None:
             unit = whole if self.roi_relative else np.ones_like(whole)
             low, high = (call.vectors(name, np.float32, ndim) * unit for name in ("roi_start", "roi_end"))
-        region = abs(high - low)
+        asked, mode = self._asked_size(call, ndim)
+        limits = (
+            np.zeros(whole.shape, np.float32) if self.max_size is None else call.vectors("max_size", np.float32, ndim)
+        )
+        exact, valid = exact_sizes(whole, low, high, asked, limits, MODES.index(mode))
         call.require(
-            ((whole > 0) & (region > 0) & (abs(low) + region < _LARGEST_REGION + 2 * whole)).all(1),
+            valid,
             lambda row: f"cannot resize from {low[row].tolist()} to {high[row].tolist()} of {whole[row].tolist()}.",
         )
-        asked, mode = self._asked_size(call, ndim)
-        with np.errstate(all="ignore"):
-            exact = self._complete(abs(asked), region, mode, call).astype(np.float32)
         require_size(call, exact)
-        size = np.maximum(np.floor(exact + 0.5), 1).astype(np.int64)
-        centre, half = (low + high) / 2, (high - low) / 2 * np.where(asked < 0, -1, 1)
-        if self.subpixel_scale:  # keep the scale exact, by adjusting the region to the rounded size
-            half = half * size / np.maximum(exact, 0.5)
-        self.resample(view, call, size, centre - half, centre + half)
+        self.resample(view, call, *rounded(exact, low, high, asked, bool(self.subpixel_scale)))
 
     def _asked_size(self, call: Call, ndim: int) -> tuple[Floats, str]:
         for name, mode in (
@@ -127,21 +117,6 @@ class Resize(Resampler):
             if given(getattr(self, name)):
                 return call.vectors(name, np.float32, ndim), mode
         return side_by_side(call, ("resize_z", "resize_y", "resize_x")[-ndim:], np.float32), self.mode
-
-    def _complete(self, asked: Floats, region: Floats, mode: str, call: Call) -> Floats:
-        """Fill in the extents that are zero, and apply `mode` and `max_size`."""
-        limit = np.inf if self.max_size is None else call.vectors("max_size", np.float32, asked.shape[1])
-        limit = np.where(limit > 0, limit, np.inf)
-        scales = asked / region
-        if mode == "stretch":
-            return np.minimum(np.where(asked != 0, asked, region), limit)
-        known = asked != 0
-        typical = np.where(known, scales, 1).prod(1) ** (1 / np.maximum(known.sum(1), 1))  # the geometric mean
-        scales = np.where(known, scales, typical[:, None])
-        if mode == "default":
-            return np.minimum(scales * region, limit)
-        scale = scales.min(1) if mode == "not_larger" else scales.max(1)
-        return np.minimum(scale, (limit / region).min(1))[:, None] * region
 
 
 @operator("random_resized_crop")

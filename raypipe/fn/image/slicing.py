@@ -15,7 +15,7 @@ from raypipe.fn.image.bounds import OutOfBounds
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import expose, operator
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.kernels.simd import nearest
 from raypipe.types import DALIDataType
 
@@ -23,7 +23,7 @@ _STARTS, _ENDS = ("start", "rel_start"), ("end", "rel_end", "shape", "rel_shape"
 _FARTHEST = 2.0**53
 
 
-@kernel
+@brief_kernel
 def _boxes(whole: Ints, axes: Ints, starts: Any, ends: Any, forms: tuple[bool, ...]) -> tuple[Ints, Ints, Any]:
     """Shares such as 0.35 of 10 fall on a half, so each product has the precision that it has in DALI."""
     start_is_share, start_is_named, end_is_share, end_is_shape = forms

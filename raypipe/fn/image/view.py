@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from raypipe.batch.column import Column, Ints
 from raypipe.fn.image.layouts import extents, with_layout
 from raypipe.formats.images import EncodedImages
+from raypipe.jit import brief_kernel
 from raypipe.kernels.planes import AXES
 from raypipe.kernels.taps import AXIS
+from raypipe.types import DALIInterpType
 
 LAYOUTS = ("HW", "HWC", "DHWC", "FDHWC", "FHWC", "FHW", "DHW", "CHW", "FCHW", "CFHW", "CDHW", "FCDHW", "CFDHW")
 Floats = NDArray[np.floating[Any]]
 
+_FILTERS = len(DALIInterpType)
 _UNCHANGED = np.zeros(1, AXIS)
 _UNCHANGED["step"] = _UNCHANGED["stretch"] = 1
 
@@ -91,11 +94,26 @@ class View:
             opposite = self.canvas.size - self.canvas.corner - self.size
             self.canvas.corner = np.where(which, opposite, self.canvas.corner)
 
-    def resize(self, size: Ints, low: Floats, high: Floats, filters: Ints, antialias: Any, dtype: Any) -> None:
-        """Map the region from `low` to `high` onto `size`, all for the `spatial` axes. Only once."""
-        axes, backwards = self.axes[:, self.spatial], low > high
-        axes["start"], axes["extent"], axes["source_flipped"] = axes["offset"], axes["size"], axes["flipped"]
-        axes["offset"], axes["size"], axes["flipped"] = 0, size, backwards
-        axes["origin"], axes["step"] = np.minimum(low, high), abs(high - low) / size
-        axes["filter"], axes["stretch"] = filters, np.where(antialias, np.maximum(axes["step"], 1), 1)
+    def resize(
+        self, size: Ints, low: Floats, high: Floats, filters: Ints, antialias: bool, dtype: Any
+    ) -> NDArray[np.bool_]:
+        """Map the region from `low` to `high` onto `size`, all for the `spatial` axes. Only once.
+
+        Each row of `filters` has one for shrinking and one for growing. Returns the rows whose chosen filters exist.
+        """
         self.resized = self.dtype = dtype
+        return _resize_axes(self.axes, size, low, high, filters, antialias)
+
+
+@brief_kernel
+def _resize_axes(axes: Any, size: Ints, low: Floats, high: Floats, filters: Ints, antialias: bool) -> NDArray[np.bool_]:
+    known = np.ones(len(size), np.bool_)
+    for row, side in np.ndindex(size.shape):
+        axis, first, last = axes[row, side - size.shape[1]], low[row, side], high[row, side]
+        axis.start, axis.extent, axis.source_flipped = axis.offset, axis.size, axis.flipped
+        axis.offset, axis.size, axis.flipped = 0, size[row, side], first > last
+        axis.origin, axis.step = min(first, last), abs(last - first) / axis.size
+        axis.filter = filters[row, 0 if axis.size < abs(last - first) else 1]
+        axis.stretch = max(axis.step, 1) if antialias else 1
+        known[row] &= 0 <= axis.filter < _FILTERS
+    return known

@@ -15,12 +15,12 @@ from raypipe.fn.image.view import Canvas, View
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import RandomOperator, operator
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.kernels.borders import Border
 from raypipe.kernels.simd import nearest
 
 
-@kernel
+@brief_kernel
 def _slide(whole: Ints, asked: Any, position: Any, rounds: bool) -> tuple[Ints, Ints, Any]:
     corner, size, valid = np.zeros(whole.shape, np.int64), whole.copy(), np.ones(len(whole), np.bool_)
     for row, axis in np.ndindex(whole.shape):
@@ -91,6 +91,29 @@ class PaddedWindow(OutOfBounds, FixedWindow):
             view.canvas = Canvas(inside - corner, size, fill if "C" in view.layout else fill[:1])
 
 
+@brief_kernel
+def _draw_windows(whole: Ints, draws: Any, ranges: Any) -> tuple[Ints, Ints]:
+    """A sample's first pair of draws places its window, and each other pair is an attempt at an area and a shape."""
+    smallest, largest, narrowest, widest = ranges
+    corner, size = np.empty(whole.shape, np.int64), np.empty(whole.shape, np.int64)
+    for row in range(len(whole)):
+        rows, columns = whole[row, 0], whole[row, 1]
+        for attempt in range(1, draws.shape[1]):
+            area = (smallest + draws[row, attempt, 0] * (largest - smallest)) * (rows * columns)
+            ratio = narrowest * (widest / narrowest) ** draws[row, attempt, 1]
+            height, width = max(np.rint(np.sqrt(area / ratio)), 1), max(np.rint(np.sqrt(area * ratio)), 1)
+            if height <= rows and np.floor(narrowest * height) <= width <= min(np.ceil(widest * height), columns):
+                break
+        else:  # the largest window of an allowed shape and area
+            height, width = min(rows, columns * (1 / narrowest)), min(columns, rows * widest)
+            shrink = min(1, np.sqrt(largest * (rows * columns) / (height * width)))
+            height, width = max(height * shrink, 1), max(width * shrink, 1)
+        size[row, 0], size[row, 1] = height, width
+        for axis in range(2):
+            corner[row, axis] = draws[row, 0, axis] * (whole[row, axis] - size[row, axis] + 1)
+    return corner, size
+
+
 @operator()
 class RandomWindow(RandomOperator):
     random_area: Numbers = (0.08, 1.0)
@@ -105,24 +128,13 @@ class RandomWindow(RandomOperator):
                 self.fail(f"`{name}` is a range (low, high) of positive numbers, not {getattr(self, name)}.")
         if self.num_attempts < 1:
             self.fail(f"`num_attempts` must be at least 1, not {self.num_attempts}.")
+        ratios = np.maximum(np.resize(self.random_aspect_ratio, 2), 1e-9)
+        self._ranges = np.array([*np.resize(self.random_area, 2), *ratios], np.float64)
 
     def random_window(self, view: View, call: Call) -> tuple[Ints, Ints]:
         """The corner and size, as height and width, of the first attempt that fits."""
-        whole = view.size[:, 1:]
-        call.require((whole > 0).all(1), lambda row: "the image is empty.")
-        smallest, largest = np.resize(self.random_area, 2)
-        narrowest, widest = np.maximum(np.resize(self.random_aspect_ratio, 2), 1e-9)
+        whole = view.size[:, 1:].copy()
+        if not whole.all():
+            call.require(whole.all(1), lambda row: "the image is empty.")
         draws = call.uniform(2 + 2 * self.num_attempts).reshape(len(call), -1, 2)
-        area = (smallest + draws[:, 1:, 0] * (largest - smallest)) * whole.prod(1)[:, None]
-        ratio = narrowest * (widest / narrowest) ** draws[:, 1:, 1]
-        heights, widths = (np.maximum(np.rint(np.sqrt(square)), 1) for square in (area / ratio, area * ratio))
-        fits = (heights <= whole[:, :1]) & (widths <= whole[:, 1:])
-        fits &= (widths >= np.floor(narrowest * heights)) & (widths <= np.ceil(widest * heights))
-        chosen = np.arange(len(call)), fits.argmax(1)
-        size = np.column_stack([heights[chosen], widths[chosen]])
-        if not fits[chosen].all():  # then the largest window of an allowed shape and area
-            most = np.minimum(whole, whole[:, ::-1] * np.array([1 / narrowest, widest]))
-            most *= np.minimum(1, np.sqrt(largest * whole.prod(1) / most.prod(1)))[:, None]
-            size = np.where(fits[chosen][:, None], size, np.maximum(np.floor(most), 1))
-        size = size.astype(np.int64)
-        return (draws[:, 0] * (whole - size + 1)).astype(np.int64), size
+        return _draw_windows(whole, draws, self._ranges)

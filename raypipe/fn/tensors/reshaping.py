@@ -15,7 +15,7 @@ from raypipe.fn.tensors.axes import with_new_names
 from raypipe.graph.call import Call
 from raypipe.graph.node import DataNode
 from raypipe.graph.operator import Operator, expose, operator
-from raypipe.jit import kernel
+from raypipe.jit import brief_kernel
 from raypipe.types import DALIDataType
 
 
@@ -39,7 +39,7 @@ class Shape(Shapes):
     devices = ("cpu",)
 
 
-@kernel
+@brief_kernel
 def _complete(shapes: Ints, sizes: Ints, old_width: int, width: int) -> int:
     """Work out each shape's negative extent and new size, which is -1 if it cannot hold the bytes. Count those."""
     failures = 0
@@ -59,7 +59,7 @@ def _complete(shapes: Ints, sizes: Ints, old_width: int, width: int) -> int:
     return failures
 
 
-@kernel
+@brief_kernel
 def _picked(shapes: Ints, sources: Ints) -> Ints:
     """The extents of the axes in `sources`, in which -1 gives 1. It has a row for each sample, or one for all."""
     picked = np.ones((len(shapes), sources.shape[1]), np.int64)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import recipes
-from measure import compare, start_ray
+from measure import RAY_WARM_UP_SECONDS, compare, start_ray
 
 WORKERS = 2
 
@@ -40,7 +40,7 @@ def main(name: str, root: str, seconds: float, folder: Path) -> None:
         sizes = (len(images) for _ in itertools.count() for images in epoch(own))
         next(sizes)
         first = time.perf_counter() - began
-        for span in seconds / 2, seconds:  # the first is a warm-up
+        for span in RAY_WARM_UP_SECONDS, seconds:
             began, done = time.perf_counter(), torch.zeros(2)
             count = 0
             while not done[1]:

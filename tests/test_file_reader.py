@@ -138,3 +138,14 @@ def test_an_unreadable_file_is_named_and_can_be_retried(kind, tmp_path, executor
     {"missing": str, "folder": os.rmdir, "pipe": os.remove}[kind](path)
     make(tmp_path, "b.jpg")
     assert ids(next(iterator)[1]) == [0, 1]
+
+
+@pytest.mark.parametrize("with_uri", [False, True])
+def test_the_root_goes_only_before_relative_names(tmp_path, with_uri):
+    relative = ["a", "b:/c", "d:", os.fsdecode(b"caf\xe9")]
+    make(tmp_path / "root", *relative)
+    make(tmp_path, "outside")
+    others = [str(tmp_path / "outside")] + [f"file://{tmp_path}/outside"] * with_uri
+    kept = relative[:3] if with_uri else relative  # Arrow's file systems take only UTF-8 names
+    found = read(file_root=tmp_path / "root", files=others + kept)
+    assert [name for name, _ in found] == ["outside"] * len(others) + kept

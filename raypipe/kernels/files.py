@@ -1,13 +1,14 @@
 """Read a batch of files into one buffer in one call. Python would take the GIL four times a file."""
 
 import os
+from typing import Any
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
 from raypipe.batch.column import Ints
-from raypipe.jit import kernel
+from raypipe.jit import copy, kernel
 
 _open = types.ExternalFunction("open", types.intc(types.intp, types.intc))
 _seek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
@@ -20,7 +21,34 @@ _FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # without O_NONBLOCK, openi
 _SEEK_END = os.SEEK_END
 _MOST_PARTS, _GAP_BYTES = 256, 4096
 UNREAD = -1
+_COLON, _SLASH = b":/"
 _HERE, _ASK_THE_SERVER, _BASIC_FIELDS = -100, 0x2000, 0x7FF  # AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS
+
+
+@kernel
+def _stands_alone(name: NDArray[np.uint8]) -> bool:
+    """Whether it is an absolute path or holds "://"."""
+    for at in range(len(name) - 2):
+        if name[at] == _COLON and name[at + 1] == name[at + 2] == _SLASH:
+            return True
+    return name[0] == _SLASH
+
+
+@kernel
+def full_paths(text: NDArray[np.uint8], starts: Ints, ends: Ints, root: NDArray[np.uint8]) -> tuple[Any, Ints, Ints]:
+    """Put `root` before the relative names. Returns the paths end to end, their starts, and their lengths.
+
+    Names and paths end in a zero byte, which the lengths leave out.
+    """
+    paths, to = np.empty((ends - starts).sum() + len(starts) * len(root), np.uint8), 0
+    path_starts, lengths = np.empty(len(starts), np.int64), np.empty(len(starts), np.int64)
+    for row in range(len(starts)):
+        name = text[starts[row] : ends[row]]
+        prefix = 0 if _stands_alone(name) else len(root)
+        copy(paths, to, root, 0, prefix)
+        copy(paths, to + prefix, name, 0, len(name))
+        path_starts[row], lengths[row], to = to, prefix + len(name) - 1, to + prefix + len(name)
+    return paths[:to], path_starts, lengths
 
 
 @kernel

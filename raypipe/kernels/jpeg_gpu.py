@@ -61,7 +61,9 @@ class GpuDecoder:
     def __init__(self, images: EncodedImages) -> None:
         jobs = make_jobs(images)
         self._rows, self.other_rows = np.flatnonzero(jobs["channels"]), np.flatnonzero(jobs["channels"] == 0)
-        self._headers, self._jobs, self._files = images.headers[self._rows], jobs[self._rows], images.files.data
+        # `take` copies whole records, where indexing goes field by field.
+        self._headers, self._jobs = images.headers.take(self._rows), jobs.take(self._rows)
+        self._files = images.files.data
 
     def decode(self, scratch: Scratch, use: Callable[[Ints, Array, Ints], None]) -> Ints:
         """`use` gets each group's rows, a buffer of their upright regions, and where each begins.

@@ -66,7 +66,7 @@ class Audio(Operator):
         kinds, parts = 4 * headers["format"] + steps, []
         for kind in set(kinds[is_known].tolist()):
             rows = np.flatnonzero(kinds == kind)
-            parts.append((rows, self._from_known(call, files, rows, headers[rows], rates[rows], not kind % 4)))
+            parts.append((rows, self._from_known(call, files, rows, headers.take(rows), rates[rows], not kind % 4)))
         if len(others := np.flatnonzero(~is_known)):
             signals: dict[int, NDArray[Any]] = {}
 

@@ -143,7 +143,7 @@ class _Drawing:
         corner, size = self._low, self._high - self._low
 
         def render(rows: Ints, pixels: Array, starts: Ints) -> None:
-            self._gpu.render(_reading(self._planes[rows], starts, corner[rows], size[rows]), pixels, self._target)
+            self._gpu.render(_reading(self._planes.take(rows), starts, corner[rows], size[rows]), pixels, self._target)
 
         def decode_and_upload(rows: Ints) -> None:
             if len(rows):

@@ -5,7 +5,6 @@ import os
 import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,7 +21,7 @@ from raypipe.graph.call import Call
 from raypipe.graph.operator import expose, operator
 from raypipe.graph.sources import Reader
 from raypipe.jit import read_only
-from raypipe.kernels.files import UNREAD, file_states, read_files
+from raypipe.kernels.files import UNREAD, file_states, full_paths, read_files
 
 _EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 
@@ -76,58 +75,55 @@ class FileReader(Reader):
         return self._storage.type_name, self._root, hashlib.sha256(self._text.data).hexdigest()
 
     def stamps(self, call: Call, vouched: bool) -> Ints:
-        paths, terminated = self._paths(call)
+        paths = self._paths(call)
         if self._is_local:
-            return stamps.of_states(file_states(terminated.data, terminated.starts))
+            return stamps.of_states(file_states(paths.data, paths.starts))
         if vouched:
             return super().stamps(call, vouched)
         states = np.empty((len(paths), stamps.STATE_LENGTH), np.int64)
 
         def ask(row: int) -> None:
             call.replica.heartbeat()
-            states[row] = stamps.remote_state(*self.locate(os.fsdecode(paths[row])))
+            states[row] = stamps.remote_state(*self.locate(_path_at(paths, row)))
 
         call.replica.io.share(ask, range(len(paths)))
         return stamps.of_states(states)
 
     def read_files(self, call: Call) -> Column:
-        paths, terminated = self._paths(call)
-        return self._read_local(paths, terminated, call) if self._is_local else self._read_remote(paths, call)
+        paths = self._paths(call)
+        return self._read_local(paths, call) if self._is_local else self._read_remote(paths, call)
 
-    def _paths(self, call: Call) -> tuple[list[bytes], Column]:
-        """As a list, and as a column in which each ends in a zero byte. They also become the samples' names."""
-        indices = call.keys % self.size
-        starts, root = self._bounds[indices], os.fsencode(posixpath.join(self._root, ""))
-        names = Column(self._text, (self._bounds[indices + 1] - starts - 1)[:, None], starts).as_bytes()
-        paths = [name if name.startswith(b"/") or b"://" in name else root + name for name in names]
-        terminated = Column.from_bytes([path + b"\0" for path in paths])
-        call.sample_names = replace(terminated, shapes=terminated.shapes - 1)
-        return paths, terminated
+    def _paths(self, call: Call) -> Column:
+        """A zero byte follows each. They also become the samples' names."""
+        indices, root = call.keys % self.size, np.frombuffer(os.fsencode(posixpath.join(self._root, "")), np.uint8)
+        data, starts, lengths = full_paths(self._text, self._bounds[indices], self._bounds[indices + 1], root)
+        call.sample_names = Column(data, lengths[:, None], starts, kind="bytes")
+        return call.sample_names
 
     def locate(self, path: str) -> tuple[Any, str]:
         return storage.resolve(path, self.filesystem) if "://" in path else (self._storage, path)
 
-    def _read_remote(self, paths: list[bytes], call: Call) -> Column:
+    def _read_remote(self, paths: Column, call: Call) -> Column:
         contents = [b""] * len(paths)
 
         def fetch(row: int) -> None:
             call.replica.heartbeat()
-            contents[row] = _unless_bad(partial(storage.read_whole, *self.locate(os.fsdecode(paths[row]))), row, call)
+            contents[row] = _unless_bad(partial(storage.read_whole, *self.locate(_path_at(paths, row))), row, call)
 
         call.replica.io.share(fetch, range(len(paths)))
         return Column.from_bytes(contents)
 
-    def _read_local(self, paths: list[bytes], terminated: Column, call: Call) -> Column:
+    def _read_local(self, paths: Column, call: Call) -> Column:
         def new_buffer(size: int) -> Any:
             return gpu.pinned(size) if call.replica.has_gpu else allocate(size, np.uint8)
 
         sizes, row = np.zeros(len(paths), np.int64), 0
         buffer = new_buffer(1 << (self._typical_bytes * len(paths) * 5 // 4).bit_length())  # pools reuse equal sizes
-        while (row := read_files(terminated.data, terminated.starts, row, buffer, sizes)) < len(paths):
-            contents = b""
+        while (row := read_files(paths.data, paths.starts, row, buffer, sizes)) < len(paths):
+            contents, path = b"", _path_at(paths, row)
             # What has no size, such as a folder, seems huge. Python's own attempt says what is wrong.
-            if unread := sizes[row] == UNREAD or sizes[row] > MAX_RECORD_BYTES or not os.path.isfile(paths[row]):
-                contents = _unless_bad(partial(_read_slowly, paths[row]), row, call)
+            if unread := sizes[row] == UNREAD or sizes[row] > MAX_RECORD_BYTES or not os.path.isfile(path):
+                contents = _unless_bad(partial(_read_slowly, path), row, call)
                 sizes[row] = len(contents)
             used = int(sizes[:row].sum())
             if used + sizes[row] > len(buffer):
@@ -139,11 +135,15 @@ class FileReader(Reader):
         return Column.packed_in(buffer[: sizes.sum()], sizes[:, None], kind="bytes")
 
 
-def _read_slowly(path: bytes) -> bytes:
+def _path_at(paths: Column, row: int) -> str:
+    return os.fsdecode(paths.sample(row).tobytes())
+
+
+def _read_slowly(path: str) -> bytes:
     if os.path.exists(path) and not os.path.isfile(path):
         raise IsADirectoryError(0, "it is not a regular file")
     storage.check_record_size(os.path.getsize(path))
-    read = Path(os.fsdecode(path)).read_bytes
+    read = Path(path).read_bytes
     try:
         return read()
     except OSError as error:

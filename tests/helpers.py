@@ -111,14 +111,17 @@ def run_script(source, *arguments, timeout=200, **environment):
     return done.stdout
 
 
-def descendants(containing, pid=None):
-    """The living processes below one whose command line has this text. Any may end while they are being listed."""
-    found = []
+def command_lines(pid=None):
+    """Of each living process below one. Any may end while they are being listed."""
+    found = {}
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            if containing in " ".join(child.cmdline()):
-                found.append(child)
+            found[child] = child.cmdline()
     return found
+
+
+def descendants(containing):
+    return [child for child, words in command_lines().items() if containing in " ".join(words)]
 
 
 def eventually(condition, seconds=30):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import counting, descendants, encode, epoch_ids, eventually, ids, numbers, photo, run_script
+from helpers import command_lines, counting, encode, epoch_ids, eventually, ids, numbers, photo, run_script
 
 from raypipe import AttrScope, fn, pipeline_def
 from raypipe.errors import BadSampleWarning, OperatorError, StallError
@@ -236,7 +236,8 @@ for _ in mapped(lambda x: time.sleep(60 * int(x[0] > 1)) or x, 99, 1, executor={
         try:
             while b"running" not in (line := driver.stdout.readline()):
                 assert line
-            children, agents = descendants("", driver.pid), descendants("Agent", driver.pid)
+            children = command_lines(driver.pid)
+            agents = [child for child, words in children.items() if "Agent" in "".join(words[:1])]
             driver.send_signal(ending)
             driver.wait(30)
         finally:

@@ -134,7 +134,6 @@ class RandomWindow(RandomOperator):
     def random_window(self, view: View, call: Call) -> tuple[Ints, Ints]:
         """The corner and size, as height and width, of the first attempt that fits."""
         whole = view.size[:, 1:].copy()
-        if not whole.all():
-            call.require(whole.all(1), lambda row: "the image is empty.")
+        call.require((whole > 0).all(1), lambda row: "the image is empty.")
         draws = call.uniform(2 + 2 * self.num_attempts).reshape(len(call), -1, 2)
         return _draw_windows(whole, draws, self._ranges)
